@@ -14,6 +14,7 @@ from rtcontrol.loop.stamps import stamp_unstamped
 from rtcontrol.loop.tuner import Tuner
 from rtcontrol.pipeline import Pipeline
 from rtcontrol.policy.tuning import ASKED
+from rtcontrol.safety.alarms import Alarm
 from rtcontrol.safety.modes import Modes
 from rtcontrol.safety.monitor import Monitor
 from rtcontrol.safety.phases import Phase
@@ -149,6 +150,7 @@ class Loop:
             self._halt()
         elif self._now_ns() - now_ns > self._timeout_ns:
             # The loop stalled within this tick. Send nothing: the next tick detects the stall and commands the stop.
+            self.withhold_command()
             devices = ()
 
         # 8. Send the commands, and only then record the tick.
@@ -201,6 +203,14 @@ class Loop:
         self.signals.tick["send_failures"] += 1
         self.modes.stop(cause_of(error))
         self._halt()
+
+    def withhold_command(self) -> None:
+        """Take back a command that is not sent, so that the stop holds each servo at the target that it really has.
+
+        A replay recognizes such a tick by the alarm LATE while the drive state is still ON.
+        """
+        self.signals.tick["troubles"] |= Alarm.LATE.bit
+        self.guard.restore_positions()
 
     def unanswered_joints(self) -> list[str]:
         """Return the joints that have not answered since they were told to go limp."""

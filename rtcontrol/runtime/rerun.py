@@ -13,8 +13,9 @@ from rtcontrol.log.header import Header
 from rtcontrol.loop.tick import MISSED, Loop
 from rtcontrol.loop.timer import SteppedClock
 from rtcontrol.pipeline import Pipeline, build_pipeline
+from rtcontrol.safety.alarms import Alarm
 from rtcontrol.signals import COLUMN_BYTES, Logging, Role, Signals
-from rtcontrol.state import TICK, Mode, Request, Table
+from rtcontrol.state import TICK, Drive, Mode, Request, Table
 
 CHOSEN = (TICK.names or ()).index("chosen")
 COMMAND_UNTIL = (TICK.names or ()).index("command_until_ns")
@@ -94,6 +95,7 @@ class Rerun:
         failures = (int(counts["read_failures"]), int(counts["send_failures"]))
         # Release 0.1.0 cleared faults and parked sooner. Forcing OFF where the log is off keeps the replay in step.
         forced_off = ((records["tick"]["mode"] == Mode.OFF) & (self._header.format == 1)).tolist()
+        stalled = (records["tick"]["troubles"] & Alarm.LATE.bit != 0).tolist()
         for k, inputs in enumerate(records["tick"][TICK_INPUTS].tolist()):
             index, self._clock.time_ns, missed, request, chosen, until_ns, read_failures, send_failures = inputs
             if missed != tick[MISSED]:  # Apply the missed ticks first: they came before this record.
@@ -114,6 +116,8 @@ class Rerun:
                 loop.ask(Request(request))
             self._read_failures_due = read_failures - failures[0]
             loop.tick()
+            if stalled[k] and loop.modes.drive == Drive.ON:
+                loop.withhold_command()
             if forced_off[k] and loop.modes.mode != Mode.OFF and self._was_on:
                 loop.modes.force_off()
                 loop.guard.halt(loop.modes.drive)

@@ -31,6 +31,7 @@ class JointPlan(Record):
     kp: float
     kd: float
     aims_past_limits: int  # See `Goal`.
+    previous_position: float  # The position command of the tick before, in rad.
     origin: JointCommand  # The command from which the present blend starts.
     # The differences origin - target on the blend's first tick. They are used only with `moving`: see `Guard.aim`.
     position_offset: float
@@ -121,6 +122,7 @@ def follow(
             plan = plans[j]
             joint = joints[i, j]
             command = commands[i, j]
+            plan.previous_position = command.position
             if spec.drive == PASSIVE:
                 continue
             position, velocity, torque = _clamped_targets(spec, plan, joint)
@@ -221,6 +223,10 @@ class Guard:
     def freeze_servos(self) -> None:
         """Make the next `halt` choose the targets that position servos hold during a safe stop."""
         self._freeze = True
+
+    def restore_positions(self) -> None:
+        """Put the position commands back to what they were before the last `follow()`."""
+        self._signals.joint_command["position"][0] = self._plans["previous_position"]
 
     def aim(self, goals: Table, blend_s: float = 0.0, lag_s: float = 0.0, moving: bool = False) -> None:
         """Apply the joint modes and gains in `goals`, and blend to them from the last command over `blend_s`.

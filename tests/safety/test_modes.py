@@ -218,6 +218,19 @@ def test_a_command_that_took_longer_than_the_timeout_is_never_sent():
     assert "stalled for 160 ms" in bench.modes.fault
 
 
+def test_the_stop_after_a_stall_holds_a_servo_at_the_last_target_that_was_sent(echo):
+    bench = Bench(echo).reach(Mode.RUNNING)
+    bench.loop.steer([1, 1, 1])
+    bench.wait(0.04)  # The servo's target is now moving at its speed limit.
+    last_sent = bench.output[SERVO]["position"]
+    bench.loop.controller._stages += (lambda: setattr(bench, "time_ns", bench.time_ns + 150_000_000),)
+    bench.loop.controller.make_step_due()
+    bench.wait(0.01)
+    bench.obeys = False
+    bench.wait(0.01)
+    assert (bench.drive, bench.output[SERVO]["position"]) == (Drive.STOP, last_sent)
+
+
 @pytest.mark.parametrize("gain", ["kp", "kd"])
 def test_a_gain_that_is_not_finite_reaches_no_device(gain):
     bench = Bench().reach(Mode.HOLDING)
