@@ -2,7 +2,7 @@
 # Installs the last commit as users do, in a scratch folder, and checks that each install works.
 # The arguments choose among the steps below. With KEEP=FOLDER, that is the scratch folder, and a later call reuses it.
 set -euo pipefail
-[ $# != 0 ] || set -- git sdist wheel aarch64 sim report gamepad gpio dds flash export train
+[ $# != 0 ] || set -- git sdist wheel aarch64 sim report gamepad gpio dds flash export train wandb cluster bench dev
 [ "$(id -u)" != 0 ] || { echo "Run this as an ordinary user: root would hide what it looks for." >&2; exit 2; }
 here=$(cd "$(dirname "$0")" && pwd)
 work=${KEEP:-$(mktemp -d)}
@@ -29,8 +29,11 @@ base() {
 # Installs one extra on top of the base install.
 extra() { start_from base; install "${wheel}[$1]"; }
 
-# Runs a command with no network but loopback, so that DDS sends nothing out.
-isolated() { unshare --map-root-user --net sh -c 'PATH=$PATH:/sbin ip link set lo up && exec "$@"' sh "$@"; }
+# Runs a command with no network but loopback, so that it sends nothing out. Whatever the command starts ends with it.
+isolated() {
+    unshare --map-root-user --net --pid --mount-proc --kill-child \
+        sh -c 'PATH=$PATH:/sbin ip link set lo up && "$@"; exit' sh "$@"
+}
 
 # The log of the first walk, for the steps that read one.
 log() { find "$work/state" -name '*.mcap' | sort | sed -n 1p; }
@@ -93,12 +96,27 @@ step_export() {
     rtcontrol export a.pt -o a.onnx --spec a.toml --trust
 }
 
-step_train() {
-    extra train
-    rtcontrol train khr3hv-paper --steps 2048 -o plain
-    install "${wheel}[wandb]"
-    rtcontrol train khr3hv-paper --steps 2048 -o reported --wandb
+step_train() { extra train; isolated rtcontrol train khr3hv-paper --steps 2048 -o plain; }
+
+step_wandb() { extra train,wandb; isolated rtcontrol train khr3hv-paper --steps 2048 -o reported --wandb; }
+
+# Starts Ray as the manual says, and checks that `margins` finds the same there as on this computer.
+step_cluster() {
+    extra sim,cluster
+    margins="rtcontrol margins khr3hv --runs 1 --seconds 1 --json"
+    $margins > here.json
+    RAY_TMPDIR=$work isolated sh -ec "
+        ray start --head --disable-usage-stats --num-cpus 1 --object-store-memory 80000000 > ray.log
+        $margins --cluster 127.0.0.1:6379 > there.json"
+    cmp here.json there.json
 }
+
+step_bench() {
+    extra bench
+    python -c 'import dynamixel_sdk, pinocchio, roboticstoolbox, rustypot, unitree_interface, vqf'
+}
+
+step_dev() { extra dev; pip check; pytest --version; }
 
 if [ ! -d empty ]; then
     git clone --quiet "$here/../.." source
