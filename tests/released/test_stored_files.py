@@ -30,7 +30,8 @@ def assert_holds(loaded, stored):
 
 def assert_same_actions(policy, stored):
     observations = np.random.default_rng(0).normal(size=(5, stored.contract.inputs)).astype(np.float32)
-    actions, stored_actions = (run_sequence(each.session, {}, observations, 8) for each in (policy, stored))
+    outputs = len(stored.contract.action_names)
+    actions, stored_actions = (run_sequence(each.session, {}, observations, outputs) for each in (policy, stored))
     assert abs(stored_actions).max() > 1e-3
     np.testing.assert_allclose(actions, stored_actions, atol=1e-5)
 
@@ -89,6 +90,33 @@ def test_an_unfinished_run_resumes(cli, monkeypatch, arguments):
     assert (result.status, result.json["steps"]) == (0, 512), result.err
     assert "384 of 512 steps" in result.err and "128 of 512" not in result.err
     assert checkpoint.load(Path("unfinished"))["optimizers"][0]["state"][0]["step"] == 512 / 64
+
+
+@pytest.mark.parametrize("name", ["unfinished-ars", "unfinished-ddpg"])
+def test_a_run_of_ars_or_ddpg_exports_the_same_policy(name):
+    assert_same_actions(export_run(name), load_policy(f"{name}.onnx"))
+
+
+def test_an_unfinished_run_of_ars_resumes(cli, monkeypatch):
+    monkeypatch.setattr(runs, "TRIAL_SECONDS", 0.2)
+    path = Path("unfinished-ars/checkpoint.json")
+    before = json.loads(path.read_text())
+    result = cli("train", "unfinished-ars", "--json")
+    assert (result.status, result.json["updates"]) == (0, 4), result.err
+    after = json.loads(path.read_text())
+    assert len(before["returns"]) == 2 and after["returns"][:2] == before["returns"]
+    assert after["weights"] != before["weights"] and "checksum" in after
+
+
+def test_an_unfinished_run_of_ddpg_resumes(cli, monkeypatch):
+    monkeypatch.setattr(runs, "TRIAL_SECONDS", 0.2)
+    folder = Path("unfinished-ddpg")
+    before = checkpoint.load(folder)
+    result = cli("train", folder, "--json")
+    assert (result.status, before["steps"], result.json["steps"]) == (0, 240, 480), result.err
+    after = checkpoint.load(folder)
+    assert before["curve"][0] and after["curve"][0][: len(before["curve"][0])] == before["curve"][0]
+    assert any((after["networks"][name] != weights).any() for name, weights in before["networks"].items())
 
 
 def test_a_run_whose_recipe_has_changed_names_the_command_that_resumes_it(cli):

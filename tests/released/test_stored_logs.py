@@ -8,7 +8,7 @@ import pytest
 import viewing
 
 from rtcontrol.log.reader import Log
-from rtcontrol.runtime.earlier_release import ELLIPSE_TURNS, STOPPING_RULES
+from rtcontrol.runtime.earlier_release import ELLIPSE_TURNS, STOPPING_RULES, WHEEL_TORQUE
 from rtcontrol_tools.view.playback import show_log
 
 LOGS = json.loads((Path(__file__).with_name("0.1.0") / "logs.json").read_text())
@@ -17,6 +17,8 @@ CHANGES = {
     "turning.mcap": [ELLIPSE_TURNS],
     "cleared.mcap": [STOPPING_RULES],
     "balancing.mcap": [STOPPING_RULES],
+    "wheels.mcap": [],
+    "strained-wheels.mcap": [WHEEL_TORQUE],
 }
 
 

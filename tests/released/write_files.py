@@ -7,9 +7,11 @@ import contextlib
 import json
 import re
 import shutil
+import tomllib
 from pathlib import Path
 
 import numpy as np
+import tomli_w
 import torch
 
 from rtcontrol.log.reader import Log
@@ -28,6 +30,10 @@ steps = 512
 networks = { actor = [8], critic = [8] }
 ppo = { robots = 8, rollout = 128, batch = 64, epochs = 1 }
 """
+SLOPE_RECIPES = {
+    "ars": {"steps": 2000, "directions": 4, "kept": 2, "witnesses": 2},
+    "ddpg": {"steps": 480, "robots": 2, "random_steps": 100, "batch": 16, "buffer": 1000, "layers": [4]},
+}
 SPEC = """rate_hz = 40
 joints = {joints}
 default = {default}
@@ -85,6 +91,28 @@ def write_policy():
     command("export model_1500.pt -o walk.onnx --spec walk.spec.toml")
 
 
+def write_wheeled_logs():
+    """The dog's knees become wheels. In the second log, they are driven harder than their max_torque_nm."""
+    robot = tomllib.loads(Path("dog.toml").read_text())
+    for key in ("devices", "gait", "gaits"):
+        del robot[key]
+    robot["imu"] = {"site": "imu"}
+    robot["every_joint"] = {"drive": "pd", "max_speed_rad_s": 30, "max_torque_nm": 6, "kp": 20, "kd": 0.5}
+    for name, joint in robot["joints"].items():
+        robot["joints"][name] = {"stand_rad": joint["stand_rad"], "limits_rad": joint["limits_rad"]}
+    wheels = [joint for name, joint in robot["joints"].items() if name.endswith("knee")]
+    spec = "mode = { '.*knee' = 'velocity', '.*hip' = 'position' }\n" + Path("walk.spec.toml").read_text()
+    Path("wheels.spec.toml").write_text(spec.replace("scale = 0.1", "scale = { '.*knee' = 5, '.*hip' = 0.1 }"))
+    command("export model_1500.pt -o wheels.onnx --spec wheels.spec.toml")
+    for log, max_torque_nm in (("wheels.mcap", 6), ("strained-wheels.mcap", 0.2)):
+        for wheel in wheels:
+            wheel |= {"limits_rad": "none", "max_torque_nm": max_torque_nm}
+        Path("wheels.toml").write_text(tomli_w.dumps(robot))
+        command(f"run wheels.toml --policy wheels.onnx --hang --fast --seconds 0.3 --log {log}")
+    for name in ("wheels.toml", "wheels.spec.toml", "wheels.onnx"):  # Each log holds its own robot and policy.
+        Path(name).unlink()
+
+
 def write_logs():
     command("run dog.toml --policy walk.onnx --fast --seconds 0.6 --push 0.3 0.1 0 --log odometry.mcap")
     command("run dog.toml --command 0.1 0 0.4 --fast --seconds 0.6 --log turning.mcap")
@@ -95,6 +123,7 @@ def write_logs():
     Path("balancing.toml").write_text("stands = false\n" + Path("dog.toml").read_text())
     requests = [(0, Request.START), (0.2, Request.HOLD), (0.4, Request.PARK), (2.2, Request.NONE)]
     Operated("balancing.mcap", requests, robot="balancing.toml", policy="walk.onnx")
+    write_wheeled_logs()
     facts = {}
     for path in sorted(Path().glob("*.mcap")):
         log = Log(path)
@@ -104,18 +133,25 @@ def write_logs():
     Path("logs.json").write_text(json.dumps(facts, indent=1))
 
 
-def write_unfinished_run():
+def write_unfinished_run(name, recipe, after_steps):
     def interrupt(steps, note):
-        if steps > 256:
+        if steps > after_steps:
             raise KeyboardInterrupt
 
+    with contextlib.suppress(KeyboardInterrupt):
+        train(recipe, Path(name), progress=interrupt)
+    Path(f"{name}.onnx").write_bytes(export_run(name).content)
+    for curves in Path(name, "curves").iterdir():  # TensorBoard puts the computer's name into the file's.
+        curves.rename(curves.with_name("events.out.tfevents.0"))
+
+
+def write_unfinished_runs():
     Path("recipe.toml").write_text(RECIPE)
     ppo.CHECKPOINT_EVERY_S = 0
-    with contextlib.suppress(KeyboardInterrupt):
-        train(load_recipe("recipe.toml"), Path("unfinished"), progress=interrupt)
-    Path("unfinished.onnx").write_bytes(export_run("unfinished").content)
-    for curves in Path("unfinished/curves").iterdir():  # TensorBoard puts the computer's name into the file's.
-        curves.rename(curves.with_name("events.out.tfevents.0"))
+    write_unfinished_run("unfinished", load_recipe("recipe.toml"), 256)
+    for algorithm, keys in SLOPE_RECIPES.items():
+        recipe = load_recipe(f"laikago-{algorithm}", seconds=0.5, slopes_deg=[11, 0], **keys)
+        write_unfinished_run(f"unfinished-{algorithm}", recipe, keys["steps"] // 2 - 1)
 
 
 def copy_programs():
@@ -130,5 +166,5 @@ if __name__ == "__main__":
     write_robots()
     write_policy()
     write_logs()
-    write_unfinished_run()
+    write_unfinished_runs()
     copy_programs()

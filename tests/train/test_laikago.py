@@ -39,6 +39,28 @@ def test_ars_goes_on_after_a_stop_with_the_same_result(tmp_path):
     np.testing.assert_allclose(run_sequence(policy.session, {}, np.eye(7, dtype=np.float32), 9), weights.T, atol=1e-6)
 
 
+def test_an_ars_checkpoint_with_one_changed_digit_is_refused(cli, tmp_path):
+    def stop(steps, note):
+        raise KeyboardInterrupt
+
+    folder = tmp_path / "run"
+    with pytest.raises(KeyboardInterrupt):
+        train(load_recipe("laikago-ars", steps=2000, directions=2, kept=2, witnesses=1, **SMALL), folder, progress=stop)
+    path = folder / "checkpoint.json"
+    text = path.read_text()
+    path.write_text(json.dumps(json.loads(text), indent=2))  # The layout of the text does not matter.
+    assert cli("export", folder, "-o", tmp_path / "intact.onnx").status == 0
+
+    for key in ("weights", "returns"):
+        digit = text.index(".", text.index(key)) + 1
+        damaged = text[:digit] + str((int(text[digit]) + 1) % 10) + text[digit + 1 :]
+        path.write_text(damaged)
+        for command in (("train", folder), ("export", folder, "-o", tmp_path / "damaged.onnx")):
+            result = cli(*command)
+            assert result.status == 2 and "do not match its checksum" in result.err
+        assert path.read_text() == damaged
+
+
 def test_ddpg_exports_its_own_actor_and_its_curve_can_be_shown(cli, tmp_path):
     recipe = load_recipe("laikago-ddpg", steps=480, robots=2, random_steps=100, batch=16, buffer=1000, **SMALL)
     policy = load_policy(train(recipe, tmp_path)["policy"])

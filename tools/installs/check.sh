@@ -103,7 +103,7 @@ step_wandb() { extra train,wandb; isolated rtcontrol train khr3hv-paper --steps 
 # Starts Ray as the manual says, and checks that `margins` finds the same there as on this computer.
 step_cluster() {
     extra sim,cluster
-    margins="rtcontrol margins khr3hv --runs 1 --seconds 1 --json"
+    margins="rtcontrol margins khr3hv --runs 1 --json"
     $margins > here.json
     RAY_TMPDIR=$work isolated sh -ec "
         ray start --head --disable-usage-stats --num-cpus 1 --object-store-memory 80000000 > ray.log

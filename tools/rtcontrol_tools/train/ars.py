@@ -1,6 +1,7 @@
 """The algorithm `ars`: Augmented Random Search (V1-t) for a linear policy that adjusts the crawl's parameters."""
 
 import time
+import zlib
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -59,6 +60,12 @@ class Checkpoint(msgspec.Struct):
     weights: list[list[float]]
     returns: list[float] = []  # The unperturbed policy's mean return at each update.
     cpu_seconds: float = 0.0
+    checksum: int | None = None  # The result of `crc32` when the file was written. Release 0.1.0 stored none.
+
+    def crc32(self) -> int:
+        """Return the CRC-32 of the other fields' numbers, as little-endian doubles."""
+        numbers = np.concatenate([*self.weights, self.returns, [self.cpu_seconds]])
+        return zlib.crc32(numbers.astype("<f8").tobytes())
 
 
 def update(weights: Floats, directions: Floats, plus: Floats, minus: Floats, kept: int, step_size: float) -> Floats:
@@ -138,6 +145,7 @@ def learn(recipe: Recipe, folder: Path, device: str, progress: Progress) -> dict
         state.weights = update(weights, directions, plus, minus, recipe.kept, recipe.step_size).tolist()
         state.returns.append(float(unperturbed.mean()))
         state.cpu_seconds += time.process_time() - started_s
+        state.checksum = state.crc32()
         write_bytes(folder / CHECKPOINT, msgspec.json.encode(state))
         updates += 1
         recent = fmean(state.returns[-len(slopes) :])
@@ -185,6 +193,11 @@ def _zero_weights(contract: Contract) -> Floats:
 
 def _load(folder: Path, contract: Contract) -> Checkpoint:
     state = read_json(folder / CHECKPOINT, Checkpoint)
+    if state.checksum not in (None, state.crc32()):
+        raise InputError(
+            f"{folder / CHECKPOINT}: it is damaged, because its numbers do not match its checksum. "
+            "Restore it from a copy, or remove it to start the run again."
+        )
     if list(map(len, state.weights)) != list(map(len, _zero_weights(contract))):
         raise InputError(f"{folder / CHECKPOINT}: its weights do not fit the recipe. Remove it to start afresh.")
     return state
