@@ -18,7 +18,7 @@ import dynamixel_sdk as sdk
 import numpy as np
 import rustypot
 from bus_sides import SteppedClock
-from harness import Result, compare
+from harness import Result, compare, rounds
 
 from rtcontrol.estimation.estimator import Estimator
 from rtcontrol.files import convert
@@ -213,8 +213,7 @@ def measure(count: int = 12, seconds: float = 6.0) -> Result:
             np.testing.assert_allclose(side(), sides[0](), atol=1e-9)
         sides.append(_floor(ports[-1], joints, opened))
         times_us: list[list[float]] = [[] for _ in sides]
-        end = time.monotonic() + seconds
-        while time.monotonic() < end:
+        for _ in rounds(seconds):
             for side, times in zip(sides, times_us, strict=True):
                 for _ in range(BURST):
                     started_ns = time.thread_time_ns()

@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
+from harness import rounds
 
 from rtcontrol.estimation.estimator import Estimator
 from rtcontrol.files import convert
@@ -89,8 +90,7 @@ def cpu_us(*sides: Side) -> list[Floats]:
     """Run the sides in turn. For each side, return the mean CPU time of a cycle in each of its bursts, in us."""
     clock = time.thread_time_ns
     bursts: list[list[float]] = [[] for _ in sides]
-    end = time.monotonic() + SECONDS
-    while time.monotonic() < end:
+    for _ in rounds(SECONDS):
         for (send, run_devices, receive, settle, _), means in zip(sides, bursts, strict=True):
             total_ns = 0
             for _ in range(BURST):

@@ -7,12 +7,32 @@ that it is compared with. `floor`, where it is given, is the cost of the work th
 import argparse
 import json
 import statistics
+import sys
 import time
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
+from typing import TypeVar
 
 import rtcontrol  # noqa: F401  (It turns onnxruntime's telemetry off.)
 
 Result = dict[str, float]
+Number = TypeVar("Number", int, float)
+# A brief run checks that both sides work and agree, and its figures mean nothing. The option is read at import,
+# because the benchmarks' constants depend on it.
+BRIEF = "--brief" in sys.argv
+
+
+def length(usual: Number, brief: Number) -> Number:
+    """Return the duration of a measurement, or its number of repeats: `brief` with `--brief`, and otherwise `usual`."""
+    return brief if BRIEF else usual
+
+
+def rounds(seconds: float, at_least: int = 1) -> Iterator[int]:
+    """Count from 0 until `seconds` have passed and `at_least` rounds are done. A brief run has one round."""
+    end = time.monotonic() + length(seconds, 0)
+    count = 0
+    while count < length(at_least, 1) or time.monotonic() < end:
+        yield count
+        count += 1
 
 
 def interleaved(
@@ -27,8 +47,7 @@ def interleaved(
     The sides take turns, with a burst of `calls` calls each. `between` runs after each burst, and is not timed.
     """
     bursts: list[list[float]] = [[] for _ in sides]
-    end = time.monotonic() + seconds
-    while time.monotonic() < end or len(bursts[0]) < 5:
+    for _ in rounds(seconds, at_least=5):
         for side, times in zip(sides, bursts, strict=True):
             started_ns = clock()
             for _ in range(calls):
@@ -53,9 +72,10 @@ def main(
 
     With `--full`, `full` is called first to lengthen the measurements, and the cases named in `long` are run too.
     """
-    parser = argparse.ArgumentParser(description=description)
+    parser = argparse.ArgumentParser(description=description, allow_abbrev=False)
     parser.add_argument("--json", action="store_true", help="print one JSON object")
     parser.add_argument("--case", action="append", choices=list(cases), help="run only this case")
+    parser.add_argument("--brief", action="store_true", help="only check that each case works; ignore the figures")
     if full:
         parser.add_argument("--full", action="store_true", help="measure at full length")
     arguments = parser.parse_args()

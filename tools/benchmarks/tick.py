@@ -31,8 +31,8 @@ TERMS = [
     Term("joint_velocity"),
     Term("last_action"),
 ]
-BURSTS = 8  # The number of bursts of ticks that each side runs in a real-time case.
-BURST_TICKS = 20  # The number of ticks in one burst.
+BURSTS = harness.length(8, 1)  # The number of bursts of ticks that each side runs in a real-time case.
+BURST_TICKS = harness.length(20, 3)  # The number of ticks in one burst.
 
 
 def both_sides(hidden: tuple[int, ...]) -> tuple[Rig, TunedLoop]:
@@ -127,8 +127,8 @@ CASES = {
     "tracking": tick_clip.tracking,
     "odometry": tick_odometry.added,
     "scan": tick_scan.scanning,
-    "crawl": lambda: tick_gaits.slowest("laikago", both_sides(LARGE)[0]),
-    "ellipse": lambda: tick_gaits.slowest("mx64quad", both_sides(LARGE)[0]),
+    "crawl": lambda: tick_gaits.slowest("laikago"),
+    "ellipse": lambda: tick_gaits.slowest("mx64quad"),
 }
 
 if __name__ == "__main__":

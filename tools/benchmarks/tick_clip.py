@@ -1,7 +1,11 @@
-"""A humanoid that follows a clip: the whole tick, against a NumPy loop and against the network alone."""
+"""A humanoid that follows a clip: the whole tick, against a tuned script and against the network alone."""
+
+from math import atan2, cos, sin
 
 import harness
 import numpy as np
+from scipy.spatial.transform import Rotation
+from tick_peer import ACTION_SCALE, bind_arrays
 from tick_rig import PeerBus, Rig, make_policy, make_robot, make_samples
 
 from rtcontrol.policy.clip import ANCHOR_ATTITUDE, BASE_ATTITUDE, JOINT_POSITIONS, AxisName, Clip, encode_table
@@ -9,12 +13,11 @@ from rtcontrol.policy.contract import Action, Contract, Group, Term
 from rtcontrol.policy.file import Policy
 from rtcontrol.policy.network import INPUT, OUTPUT
 from rtcontrol.safety.phases import Phase
-from rtcontrol.state import Floats, Floats32, Request
-from rtcontrol_tools.export.clips.quaternions import matrices
+from rtcontrol.state import Floats32, Request
 
 JOINTS = 29
 RATE_HZ = 50
-FRAMES = 100_000  # The clip outlasts the measurement.
+FRAMES = harness.length(100_000, 1000)  # The clip outlasts the measurement.
 WAIST = slice(12, 15)
 TERMS = [
     *(Term("clip_joint_position"), Term("clip_joint_velocity"), Term("clip_orientation_error")),
@@ -22,43 +25,74 @@ TERMS = [
 ]
 
 
-def _matrix(w: float, x: float, y: float, z: float) -> Floats:
-    return np.array(
-        [
-            [1 - 2 * (y * y + z * z), 2 * (x * y - w * z), 2 * (x * z + w * y)],
-            [2 * (x * y + w * z), 1 - 2 * (x * x + z * z), 2 * (y * z - w * x)],
-            [2 * (x * z - w * y), 2 * (y * z + w * x), 1 - 2 * (x * x + y * y)],
-        ]
-    )
+class TrackingLoop:
+    """A tuned tracking script, with no guard and no log.
 
-
-class NumpyLoop:
-    """A lean tracking loop, with no guard and no log. It precomputes the clip's rotation matrices."""
+    It binds its arrays once, allocates no array, and computes the torso's attitude error with Python floats.
+    """
 
     def __init__(self, policy: Policy, table: Floats32, bus: PeerBus) -> None:
-        self.run = policy.session.run
-        self.bus = bus
-        self.joints = table[:, JOINT_POSITIONS:]
-        self.anchors = matrices(table[:, ANCHOR_ATTITUDE : ANCHOR_ATTITUDE + 4].astype(float))
-        self.action = np.zeros(JOINTS, np.float32)
-        self.frame = 0
+        self._read = bus.read
+        self._clip_joints = table[:, JOINT_POSITIONS:]
+        self._clip_attitudes = table[:, ANCHOR_ATTITUDE : ANCHOR_ATTITUDE + 4]
+        self._attitudes: list[list[float]] = []  # The clip's attitudes, turned to the robot's heading at the start.
+        self._frame = 0
+        self._input = np.zeros((1, policy.contract.inputs), np.float32)
+        widths = [2 * JOINTS, 6, 3 + 2 * JOINTS]
+        self._reference, self._error, self._sensors, self._last_action = np.split(self._input[0], np.cumsum(widths))
+        self._bus_attitude = bus.state[:4]
+        self._bus_sensors = bus.state[4:]
+        self._bus_waist = bus.state[7:][WAIST]
+        self._action = np.zeros(JOINTS, np.float32)
+        self._scale = np.full(JOINTS, ACTION_SCALE, np.float32)
+        self._targets = np.zeros(JOINTS, np.float32)
+        self._run = policy.session.run_with_iobinding
+        self._binding = bind_arrays(policy.session, {INPUT: self._input}, {OUTPUT: self._action[None]})
 
     def tick(self) -> Floats32:
-        """Return the joints' targets."""
-        state = self.bus.read()
-        half_angles = state[7:][WAIST] / 2
-        cos_z, cos_x, cos_y = np.cos(half_angles).tolist()
-        sin_z, sin_x, sin_y = np.sin(half_angles).tolist()
-        torso = _matrix(*state[:4].tolist()) @ _matrix(cos_z, 0, 0, sin_z)
-        torso = torso @ _matrix(cos_x, sin_x, 0, 0) @ _matrix(cos_y, 0, sin_y, 0)
-        if self.frame == 0:
-            yaw = np.arctan2(torso[1, 0], torso[0, 0])
-            self.anchors = _matrix(np.cos(yaw / 2), 0, 0, np.sin(yaw / 2)) @ self.anchors
-        error = (torso.T @ self.anchors[self.frame])[:, :2].ravel()
-        observation = np.concatenate([self.joints[self.frame], error, state[4:], self.action], dtype=np.float32)
-        self.frame += 1
-        self.action = self.run([OUTPUT], {INPUT: observation[None]})[0][0]
-        return np.asarray(self.action * np.float32(0.25))
+        """Read the bus, run the network, and return the joints' targets."""
+        self._read()
+        # The torso's attitude is the base's, turned by the waist's joints about z, x and y.
+        w, x, y, z = self._bus_attitude.tolist()
+        yaw, roll, pitch = self._bus_waist.tolist()
+        c = cos(yaw / 2)
+        s = sin(yaw / 2)
+        w, x, y, z = w * c - z * s, x * c + y * s, y * c - x * s, z * c + w * s
+        c = cos(roll / 2)
+        s = sin(roll / 2)
+        w, x, y, z = w * c - x * s, x * c + w * s, y * c + z * s, z * c - y * s
+        c = cos(pitch / 2)
+        s = sin(pitch / 2)
+        w, x, y, z = w * c - y * s, x * c - z * s, y * c + w * s, z * c + x * s
+        if not self._frame:
+            heading = Rotation.from_euler("z", atan2(2 * (x * y + w * z), 1 - 2 * (y * y + z * z)))
+            turned = heading * Rotation.from_quat(self._clip_attitudes, scalar_first=True)
+            self._attitudes = turned.as_quat(scalar_first=True).tolist()
+
+        # The error is inverse(torso) x the clip's attitude. The policy sees the first two columns of its matrix.
+        clip_w, clip_x, clip_y, clip_z = self._attitudes[self._frame]
+        w, x, y, z = (
+            w * clip_w + x * clip_x + y * clip_y + z * clip_z,
+            w * clip_x - x * clip_w - y * clip_z + z * clip_y,
+            w * clip_y + x * clip_z - y * clip_w - z * clip_x,
+            w * clip_z - x * clip_y + y * clip_x - z * clip_w,
+        )
+        self._error[:] = (
+            1 - 2 * (y * y + z * z),
+            2 * (x * y - w * z),
+            2 * (x * y + w * z),
+            1 - 2 * (x * x + z * z),
+            2 * (x * z - w * y),
+            2 * (y * z + w * x),
+        )
+        self._reference[:] = self._clip_joints[self._frame]
+        self._sensors[:] = self._bus_sensors
+        self._frame += 1
+
+        self._run(self._binding)
+        self._last_action[:] = self._action
+        np.multiply(self._action, self._scale, self._targets)
+        return self._targets
 
 
 def _policy() -> tuple[Policy, Floats32]:
@@ -68,8 +102,9 @@ def _policy() -> tuple[Policy, Floats32]:
         table[:, column : column + 4] = (1, 0, 0, 0)
     hinges: dict[str, AxisName] = {"j12": "z", "j13": "x", "j14": "y"}
     clip = Clip(FRAMES, FRAMES / RATE_HZ, names, anchor_joints=hinges, checksum=encode_table(table)[1])
+    action = Action(scale=ACTION_SCALE)
     contract = Contract(
-        rate_hz=RATE_HZ, joints=names, default=0.0, clip=clip, observation=[Group(TERMS)], action=Action(scale=0.25)
+        rate_hz=RATE_HZ, joints=names, default=0.0, clip=clip, observation=[Group(TERMS)], action=action
     )
     return make_policy(contract, (512, 256, 128), table), table
 
@@ -79,19 +114,19 @@ def tracking() -> harness.Result:
     policy, table = _policy()
     samples = make_samples(JOINTS)
     ours = Rig(make_robot(JOINTS, RATE_HZ), policy.contract, policy, samples, ())
-    peer = NumpyLoop(policy, table, PeerBus(samples, ()))
+    bus = PeerBus(samples, ())
+    peer = TrackingLoop(policy, table, bus)
     loop = ours.loop
     loop.switch(0)
     loop.ask(Request.PLAY)
     for _ in range(2):  # These two ticks start the robot and choose the clip.
         ours.tick()
-        peer.bus.read()
+        bus.read()
     for _ in range(50):
         ours.tick()
         np.testing.assert_allclose(loop.signals.joint["target"][0], peer.tick(), atol=1e-5)
-    assert loop.controller.network
     ours.drain()
-    sides = (ours.tick, peer.tick, loop.controller.network.evaluate)
-    times = harness.interleaved(*sides, calls=10, seconds=2, between=ours.drain)
+    sides = (ours.tick, peer.tick, ours.network_alone)
+    times = harness.interleaved(*sides, calls=10, seconds=1.5, between=ours.drain)
     assert loop.modes.phase == Phase.CLIP_PLAYING
     return harness.compare(times[0], times[1], floor=times[2])

@@ -1,13 +1,12 @@
 """The tick of a 29-joint humanoid, with history or an LSTM."""
 
 import math
-from collections import deque
-from itertools import pairwise
+from itertools import cycle, pairwise
 from typing import Any
 
 import harness
 import numpy as np
-from tick_peer import TunedLoop
+from tick_peer import TunedLoop, bind_arrays
 from tick_rig import PeerBus, Rig, make_policy, make_robot, make_samples
 
 from rtcontrol.policy.contract import Action, Clock, Contract, Group, Term
@@ -21,65 +20,41 @@ JOINTS = 29
 COMMAND = (0.5, 0.0, 0.1)
 RATE_HZ = 50
 STEP_HZ = 1.5
+PHASE_STEP_RAD = math.tau * STEP_HZ / RATE_HZ
 ORDER = np.random.default_rng(2).permutation(JOINTS).tolist()  # The policy's joint k is the bus's ORDER[k].
 DEFAULT = np.linspace(-0.5, 0.5, JOINTS)
 SCALES = {"gyro": 0.2, "gravity": 1, "command": 1, "joint_position": 1, "joint_velocity": 0.05, "last_action": 1}
 
 
-class DictLoop:
-    """A loop in the style of holosoma's, which is not tuned. It keeps a deque for each term, and reorders in Python."""
+class RecurrentLoop(TunedLoop):
+    """The tuned script, with a gait clock and an LSTM.
+
+    It has two sets of arrays for the LSTM's state, and two bindings that take turns, so that it never copies the state.
+    """
 
     def __init__(self, policy: Policy, bus: PeerBus) -> None:
-        contract = policy.contract
-        self.run = policy.session.run
-        self.bus = bus
-        self.pairs = contract.state
-        self.frames = len(contract.observation[0].lags)
-        self.scales = SCALES | ({"sin_phase": 1, "cos_phase": 1} if contract.clock else {})
-        self.history: dict[str, deque[Any]] = {name: deque(maxlen=self.frames) for name in self.scales}
-        self.phases = np.array([0, math.pi]) if contract.clock else None
-        self.last_action = np.zeros((1, JOINTS))
-        self.state = {port.name: np.zeros(port.shape, np.float32) for port in policy.session.get_inputs()[1:]}
+        session = policy.session
+        super().__init__(session, bus, SCALES, DEFAULT, ORDER, frames=1, tail=4)
+        input_names = policy.contract.state  # By the name of the output that feeds each recurrent input.
+        shapes = {tensor.name: tensor.shape for tensor in session.get_inputs()}
+        self._states = [{name: np.zeros(shapes[name], np.float32) for name in input_names.values()} for _ in range(2)]
+        bindings = []
+        for state, next_state in (self._states, self._states[::-1]):
+            outputs = {output: next_state[name] for output, name in input_names.items()}
+            bindings.append(
+                bind_arrays(session, {INPUT: self._input, **state}, {OUTPUT: self._action[None], **outputs})
+            )
+        self._bindings = cycle(bindings)
+        self._phase_rad = 0.0
 
-    def tick(self) -> Any:
-        """Read the bus, run the network, and return the joints' targets in the bus's order."""
-        state = self.bus.read()
-        position, velocity = np.zeros((2, 1, JOINTS))
-        for k, motor in enumerate(ORDER):
-            position[0, k] = state[7 + motor]
-            velocity[0, k] = state[7 + JOINTS + motor]
-        w = state[0]
-        axis = state[1:4]
-        down = np.array([0.0, 0.0, -1.0])
-        gravity = down * (2 * w**2 - 1) - np.cross(axis, down) * w * 2 + axis * np.dot(axis, down) * 2
-        terms: dict[str, Any] = {
-            "gyro": state[None, 4:7],
-            "gravity": gravity[None],
-            "command": state[None, -3:],
-            "joint_position": position - DEFAULT,
-            "joint_velocity": velocity,
-            "last_action": self.last_action,
-        }
-        if self.phases is not None:
-            self.phases = np.fmod(self.phases + 2 * math.pi * STEP_HZ / RATE_HZ, 2 * math.pi)
-            terms |= {"sin_phase": np.sin(self.phases)[None], "cos_phase": np.cos(self.phases)[None]}
-
-        parts = []
-        for name, scale in self.scales.items():
-            past = self.history[name]
-            past.append((terms[name] * scale).astype(np.float32))
-            while len(past) < self.frames:
-                past.append(past[0])
-            parts.append(np.stack(past, axis=1).reshape(1, -1))
-        action, *kept = self.run([OUTPUT, *self.pairs], {INPUT: np.concatenate(parts, axis=1), **self.state})
-        self.state = dict(zip(self.pairs.values(), kept, strict=True))
-
-        self.last_action = np.clip(action, -100, 100)
-        wanted = self.last_action[0] * 0.25 + DEFAULT
-        targets = np.zeros(JOINTS)
-        for k, motor in enumerate(ORDER):
-            targets[motor] = wanted[k]
-        return targets
+    def tick(self) -> Floats32:
+        """Advance the two legs' clocks, which are half a cycle apart, and then tick as the tuned script does."""
+        self._phase_rad += PHASE_STEP_RAD
+        sin = math.sin(self._phase_rad)
+        cos = math.cos(self._phase_rad)
+        self._tail[:] = (sin, -sin, cos, -cos)
+        self._binding = next(self._bindings)
+        return TunedLoop.tick(self)
 
 
 def _contract(group: Group, **more: Any) -> Contract:
@@ -100,7 +75,7 @@ def _rig_and_bus(policy: Policy) -> tuple[Rig, PeerBus]:
     return Rig(make_robot(JOINTS, RATE_HZ), policy.contract, policy, samples, COMMAND), PeerBus(samples, COMMAND)
 
 
-def _back_to_back(ours: Rig, peer: TunedLoop | DictLoop) -> harness.Result:
+def _back_to_back(ours: Rig, peer: TunedLoop) -> harness.Result:
     times = harness.interleaved(ours.tick, peer.tick, ours.network_alone, calls=10, seconds=1.5, between=ours.drain)
     return harness.compare(times[0], times[1], floor=times[2])
 
@@ -140,6 +115,6 @@ def _lstm(hidden: int, head: tuple[int, ...]) -> harness.Result:
     contract = _contract(Group([*_terms(), Term("clock")]), clock=clock, state=graph.state)
     policy = package(model, contract, "bench")
     ours, bus = _rig_and_bus(policy)
-    peer = DictLoop(policy, bus)
+    peer = RecurrentLoop(policy, bus)
     ours.require_same_targets(peer.tick)
     return _back_to_back(ours, peer)

@@ -1,6 +1,6 @@
 """The strongest fair peer for a tick: a deployment script in Python, tuned as a capable user would tune it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,16 @@ from rtcontrol.state import Floats32
 
 ACTION_CLIP = 100.0
 ACTION_SCALE = 0.25
+
+
+def bind_arrays(session: Any, inputs: Mapping[str, Floats32], outputs: Mapping[str, Floats32]) -> Any:
+    """Return an IOBinding of these arrays, by their tensors' names. The caller must keep the arrays alive."""
+    binding = session.io_binding()
+    for name, array in inputs.items():
+        binding.bind_input(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+    for name, array in outputs.items():
+        binding.bind_output(name, "cpu", 0, np.float32, array.shape, array.ctypes.data)
+    return binding
 
 
 class TunedLoop:
@@ -30,8 +40,12 @@ class TunedLoop:
         frames: int,
         by: str = "term",
         fill: str = "repeat",
+        tail: int = 0,
     ) -> None:
-        """The policy's joint k is the bus's `order[k]`. History is laid out `by` term or frame, oldest first."""
+        """The policy's joint k is the bus's `order[k]`. History is laid out `by` term or frame, oldest first.
+
+        The observation ends with `tail` more values, which a subclass writes into `_tail` before each tick.
+        """
         joints = len(order)
         self._read = bus.read
         self._default = np.asarray(default, np.float32)
@@ -59,7 +73,8 @@ class TunedLoop:
         self._scales = np.concatenate(factors, dtype=np.float32) if set(scales.values()) != {1} else None
 
         width = len(self._columns)
-        self._observation = np.zeros(frames * width, np.float32)
+        self._input = np.zeros((1, frames * width + tail), np.float32)
+        self._observation, self._tail = np.split(self._input[0], [frames * width])
         self._ring = np.zeros((frames, width), np.float32) if frames > 1 else self._observation[None]
         self._slots = list(self._ring)
         self._flat_ring = self._ring.reshape(-1)
@@ -81,9 +96,7 @@ class TunedLoop:
             np.full(joints, each, np.float32) for each in (-ACTION_CLIP, ACTION_CLIP, ACTION_SCALE)
         )
         self._run = session.run_with_iobinding
-        self._binding = session.io_binding()
-        self._binding.bind_input(INPUT, "cpu", 0, np.float32, (1, frames * width), self._observation.ctypes.data)
-        self._binding.bind_output(OUTPUT, "cpu", 0, np.float32, (1, joints), self._action.ctypes.data)
+        self._binding = bind_arrays(session, {INPUT: self._input}, {OUTPUT: self._action[None]})
 
     def tick(self) -> Floats32:
         """Read the bus, run the network, and return the joints' targets."""

@@ -155,19 +155,17 @@ def against_stock(name: str) -> harness.Result:
     settings["policy_kwargs"] = {"net_arch": layers, "activation_fn": ACTIVATIONS[recipe.networks.activation]}
     peer = PPO("MlpPolicy", VecNormalize(envs), recipe.ppo.learning_rate, seed=0, device="cpu", **settings)
 
-    def rate(side: PPO, updates: int) -> float:
+    def rate(side: PPO) -> float:
         side.set_logger(Logger(None, []))
         before = side.num_timesteps
         started_s = time.perf_counter()
-        side.learn(updates * side.n_steps * side.n_envs, reset_num_timesteps=False)
+        side.learn(side.n_steps * side.n_envs, reset_num_timesteps=False)
         return (side.num_timesteps - before) / (time.perf_counter() - started_s)
 
-    for side in (ours, peer):
-        rate(side, 1)  # The first update builds torch's optimiser, and starts every episode.
-    rates = []
-    end_s = time.monotonic() + LONGEST_S
-    while time.monotonic() < end_s:
-        rates.append((rate(ours, 1), rate(peer, 1)))
+    if not harness.BRIEF:
+        for side in (ours, peer):
+            rate(side)  # The first update builds torch's optimiser, and starts every episode.
+    rates = [(rate(ours), rate(peer)) for _ in harness.rounds(LONGEST_S)]
     ours_hz, peer_hz = map(statistics.median, zip(*rates, strict=True))
     memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
     return {"ours": ours_hz, "peer": peer_hz, "ratio": ours_hz / peer_hz, "cores": cores, "peak_mb": memory_mb}
