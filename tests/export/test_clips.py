@@ -257,12 +257,33 @@ def test_a_csv_file_as_people_save_it(desk, saved):
         (lambda text: text.replace("-0.40000000\n", "-23\n"), "not degrees"),
         (lambda text: text.partition("\n")[0], "at least 2"),
         (lambda text: "", "no row of numbers"),
+        (lambda text: text + "```\n", "begins with '```'"),
+        (lambda text: "x,y,z,qx,qy,qz,qw,a,b,c\n" + text, "columns a, b, c, but clip.joints has the order c, a, b"),
+        (lambda text: text + "\n" * 1_000_000, "lines, over the limit of 1,000,000"),
+        (lambda text: text.replace("\n", ",") * 3, "characters, over the limit of 16,384"),
     ],
 )
 def test_a_bad_csv_file(desk, change, message):
     desk.linear("net.onnx", 12, 3)
     (desk.folder / "clip.csv").write_text(change(csv_text()))
     assert message in desk.refusal("net.onnx", HEAD + CSV + HINGES + terms(*USUAL))
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        lambda arrays: {name.upper(): array for name, array in arrays.items()},
+        lambda arrays: arrays | {"joint_names": np.array([b"a", b"b", b"c", "\N{DEGREE SIGN}".encode()])},
+        lambda arrays: arrays | {"dof_pos": np.asfortranarray(arrays["dof_pos"], ">f8")},
+    ],
+)
+def test_an_npz_file_as_other_programs_save_it(desk, saved):
+    desk.linear("net.onnx", 3, 3)
+    qpos = motion(np.arange(31) / 30)
+    clean = {"fps": 30, "root_pos": qpos[:, :3], "root_rot": qpos[:, 3:7], "dof_pos": qpos[:, [7, 8, 9, 9]]}
+    np.savez_compressed(desk.folder / "clip.npz", **saved(clean | {"joint_names": list("abcd")}))
+    policy = desk.policy("net.onnx", HEAD + '[clip]\nfile = "clip.npz"\norder = "wxyz"\n' + terms(USUAL[0]))
+    np.testing.assert_allclose(observed(desk, policy, gliding_robot())[25], RATES * 0.5, atol=1e-6)
 
 
 def test_only_a_file_with_a_clip_has_format_2_and_a_damaged_clip_is_refused(desk):

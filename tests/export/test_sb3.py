@@ -11,7 +11,7 @@ import torch
 from stable_baselines3 import PPO, SAC, TD3
 from stable_baselines3.common.vec_env import DummyVecEnv, VecNormalize
 
-from rtcontrol_tools.export.sources import archive
+from rtcontrol_tools import archive
 
 
 class Box(gymnasium.Env):

@@ -103,7 +103,7 @@ def test_a_fit_that_fails_its_test_is_not_saved(identify, arrays, tmp_path):
         ("joint_target", lambda _: None, "`joint_target` is missing"),
         ("joint_target", lambda values: values * 0, "no joint's target moves"),
         ("joint_names", lambda _: ["hip", "kne"], "knee"),
-        ("joint_names", lambda names: np.array(names, object), "plain arrays"),
+        ("joint_names", lambda names: np.array(names, object), "joint_names.npy is not a plain array"),
         ("kp", lambda _: None, "`kp` is missing"),
     ],
 )

@@ -79,6 +79,21 @@ def test_rl_sars_config_without_its_base(desk):
     assert desk.refusal(RL_SAR, None).count("base.yaml, which is not in the folder above") == 2
 
 
+@pytest.mark.parametrize(
+    ("name", "text", "cause"),
+    [
+        ("cart/lab/config.yaml", "cart/lab:\n\trl_kp: 20\n", "config.yaml: not valid YAML"),
+        ("cart/lab/config.yaml", "", "config.yaml: not a file that export reads"),
+        ("cart/base.yaml", "cart:\n\tdt: 0.005\n", "base.yaml: not valid YAML"),
+        ("cart/base.yaml", "", "base.yaml: expected one table"),
+    ],
+)
+def test_a_broken_file_of_rl_sar_is_named_when_its_settings_are_missing(desk, name, text, cause):
+    write_rl_sar(desk)
+    (desk.folder / name).write_text(text)
+    assert cause in desk.refusal(RL_SAR, None)
+
+
 @pytest.mark.parametrize("text", ["learning_rate: 0.001", "not: [valid"])
 def test_another_programs_config_yaml_is_left_alone(desk, text):
     desk.linear("net.onnx")

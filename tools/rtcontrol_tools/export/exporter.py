@@ -80,6 +80,8 @@ def export(
     trace = Trace(check) if check else None
     opened = open_source(source)
     found = _import(opened, given, trace.joint_order if trace else None)
+    for reason in found.skipped:  # Said now, because it may be the cause of an error below.
+        say(f"This file was not imported: {reason}")
     keys = merge(found, where)
     extras = specs.extras(keys, where)
 

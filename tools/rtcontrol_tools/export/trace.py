@@ -1,15 +1,12 @@
 """Reads a trace: a recording from the training environment. docs/guides/export-check.md describes its arrays."""
 
-import io
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from rtcontrol.errors import InputError, require_distinct
-from rtcontrol.files import read_bytes
 from rtcontrol.state import Floats
-from rtcontrol_tools.export.sources.archive import MAX_BYTES, open_zip
+from rtcontrol_tools.archive import read_arrays
 
 TOLERANCE = 1e-4  # The default of --tolerance: well above float32 rounding, and well below any real mistake.
 MAX_TICKS = 100_000
@@ -79,16 +76,3 @@ class Trace:
         names = [str(name) for name in np.ravel(self._arrays.get(array, [])).astype(str)]
         require_distinct(f"{self.path}, {array}", names)
         return names
-
-
-def read_arrays(path: Path) -> dict[str, Any]:
-    """Read every array of an .npz file, and refuse any that would need unpickling."""
-    arrays = {}
-    with open_zip(read_bytes(path, MAX_BYTES), f"{path}, which should be from np.savez") as archive:
-        for member in archive.namelist():
-            try:
-                array = np.lib.format.read_array(io.BytesIO(archive.read(member)), allow_pickle=False)
-            except (ValueError, MemoryError):
-                raise InputError(f"{path}: {member} is not a plain array. Save numbers and text only.") from None
-            arrays[member.removesuffix(".npy")] = array
-    return arrays

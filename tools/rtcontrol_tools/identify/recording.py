@@ -1,8 +1,6 @@
 """Recordings of a robot whose limbs move freely in the air, and reading them from logs and `.npz` files."""
 
 import io
-import zipfile
-import zlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -10,14 +8,14 @@ from typing import Any
 import numpy as np
 
 from rtcontrol.errors import InputError, require_distinct
-from rtcontrol.files import read_bytes, starts_with, write_bytes
+from rtcontrol.files import starts_with, write_bytes
 from rtcontrol.log.reader import Log
 from rtcontrol.robot.motors import motor_matrix
 from rtcontrol.robot.schema import Robot
 from rtcontrol.sim.actuators import stated_p_register
 from rtcontrol.state import Drive, Floats, JointCommand, Table
+from rtcontrol_tools.archive import read_arrays
 
-MAX_FILE_BYTES = 512 << 20  # The limit on an `.npz` file, and also on its arrays once they are unpacked.
 MIN_SECONDS = 1.0
 MAX_SECONDS = 600.0
 PERIOD_RANGE_S = (1e-4, 0.1)  # Rows that are further apart are probably stamped in milliseconds.
@@ -156,10 +154,10 @@ def _read_log(path: Path, robot: Robot) -> Recording:
 
 
 def _read_npz(path: Path, robot: Robot) -> Recording:
-    arrays = _load_arrays(path)
+    arrays = {name.lower(): array for name, array in read_arrays(path).items()}
     for key in ("time", "joint_pos", "joint_target"):
         if key not in arrays:
-            raise InputError(f"{path}: the array `{key}` is missing. Found {', '.join(arrays) or 'no arrays'}.")
+            raise InputError(f"{path}: the array `{key}` is missing. Found {', '.join(arrays)}.")
     joints = list(robot.joints)
     if "joint_names" in arrays:
         joints = arrays["joint_names"].astype(str).ravel().tolist()
@@ -191,7 +189,7 @@ def _read_npz(path: Path, robot: Robot) -> Recording:
             command[field] = own_gains(robot, key)[columns]
     if (command["kp"] < 0).any() or (command["kd"] < 0).any():
         raise InputError(f"{path}: `kp` or `kd` is negative. Expected the gains that the actuators were given.")
-    if "kp" not in arrays and not command["kp"].any():
+    if "kp" not in arrays and not own_gains(robot, "kp")[columns].any():
         raise InputError(
             f"{path}: the array `kp` is missing, and {robot.source} has no gains either. Add `kp` and `kd` to the "
             'recording, or give each joint of the model an actuator such as <position kp="1" kv="0.05">.'
@@ -219,19 +217,6 @@ def _read_npz(path: Path, robot: Robot) -> Recording:
         p_register=p_register,
         simulated=bool(np.any(arrays.get("simulated", False))),
     )
-
-
-def _load_arrays(path: Path) -> dict[str, Table]:
-    """Return the arrays of an `.npz` file, by their names in lower case."""
-    content = io.BytesIO(read_bytes(path, MAX_FILE_BYTES))
-    try:
-        with np.lib.npyio.NpzFile(content, allow_pickle=False) as archive:
-            assert archive.zip is not None
-            if sum(member.file_size for member in archive.zip.infolist()) > MAX_FILE_BYTES:
-                raise ValueError(f"its arrays are over the limit of {MAX_FILE_BYTES >> 20} MiB")
-            return {key.lower(): np.asarray(archive[key]) for key in archive.files}
-    except (ValueError, OSError, EOFError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
-        raise InputError(f"{path}: cannot be read ({error}). Expected plain arrays, saved by numpy.savez.") from None
 
 
 def _check_times(recording: Recording, path: Path) -> None:

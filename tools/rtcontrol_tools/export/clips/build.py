@@ -144,7 +144,12 @@ class ClipBuilder:
             if not self._keys.get(key):
                 raise InputError(f'{self._where}: clip.joints is "{joints}", but nothing gives `{key}`. Add that list.')
             joints = convert(self._keys[key], list[str], f"{self._where}, {key}")
-        require_distinct("the clip's joints", joints)
+        require_distinct(f"the joints of {self._path}", joints)
+        if rows.joints and joints != rows.joints and sorted(joints) == sorted(rows.joints):
+            raise InputError(
+                f"{self._path} names its columns {', '.join(rows.joints)}, but clip.joints has the order "
+                f"{', '.join(joints)}. Give clip.joints in the file's order, or correct the names in the file."
+            )
         if len(joints) != rows.joint_positions.shape[1]:
             raise InputError(
                 f"{self._path} has {rows.joint_positions.shape[1]} joint columns, but {len(joints)} joints are named "

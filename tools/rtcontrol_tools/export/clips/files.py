@@ -10,12 +10,14 @@ from rtcontrol.errors import InputError
 from rtcontrol.files import read_bytes, read_text
 from rtcontrol.policy.file import MAX_BYTES
 from rtcontrol.state import Floats
+from rtcontrol_tools.archive import read_arrays
 from rtcontrol_tools.export.clips.in_onnx import rows_of_onnx
 from rtcontrol_tools.export.clips.options import Rows
 from rtcontrol_tools.export.sources.onnx_file import inline_weights, parse_onnx
-from rtcontrol_tools.export.trace import read_arrays
 
 MAX_CSV_BYTES = 128 << 20  # Over an hour of a humanoid at 60 Hz.
+MAX_CSV_LINES = 1_000_000
+MAX_CSV_LINE_LENGTH = 16_384  # Room for 256 joints, with 60 characters for each.
 POSE_COLUMNS = 7  # A CSV row begins with the base's position and quaternion.
 NUMBER = re.compile(r"(?<![\w.])\d[\d.]*")  # It does not match the digits in a name, such as joint_12.
 
@@ -42,8 +44,7 @@ def read_rows(path: Path) -> Rows:
 
 def _rows_of_csv(path: Path) -> Rows:
     """Read rows of the base's position, its quaternion and the joints' angles. A header may name the joints."""
-    lines = list(enumerate(read_text(path, MAX_CSV_BYTES).split("\n"), 1))
-    lines = [(number, line) for number, line in lines if line.strip(' \t,;"')]
+    lines = _csv_lines(path)
     # Find the first data row. A title or a header has fewer numbers than a data row, even if that row has a bad cell.
     first = next((index for index, (_, line) in enumerate(lines) if len(NUMBER.findall(line)) >= POSE_COLUMNS), None)
     if first is None:
@@ -58,7 +59,10 @@ def _rows_of_csv(path: Path) -> Rows:
     for index, (number, line) in enumerate(lines[first:]):
         row = cells(line if separator == "," else line.replace(",", "."))
         if len(row) != width:
-            raise InputError(f"{path}, line {number}: found {len(row)} values, but the first row has {width}.")
+            raise InputError(
+                f"{path}, line {number}: found {len(row)} values, but the first row has {width}. "
+                f"The line begins with {line[:40]!r}. Complete it, or remove it."
+            )
         try:
             values[index] = list(map(float, row))
         except ValueError as error:
@@ -72,9 +76,23 @@ def _rows_of_csv(path: Path) -> Rows:
     return rows
 
 
+def _csv_lines(path: Path) -> list[tuple[int, str]]:
+    """Return the number and the text of each line that is not empty."""
+    text = read_text(path, MAX_CSV_BYTES)
+    if (count := text.count("\n")) > MAX_CSV_LINES:
+        raise InputError(f"{path}: {count:,} lines, over the limit of {MAX_CSV_LINES:,}. Keep only the part you need.")
+    lines = text.split("\n")
+    if (length := max(map(len, lines))) > MAX_CSV_LINE_LENGTH:
+        raise InputError(
+            f"{path}: a line has {length:,} characters, over the limit of {MAX_CSV_LINE_LENGTH:,}. "
+            "Expected one line for each frame."
+        )
+    return [(number, line) for number, line in enumerate(lines, 1) if line.strip(' \t,;"')]
+
+
 def _rows_of_npz(path: Path) -> Rows:
     """Read BeyondMimic's arrays, or those that retargeting tools write: root_pos, root_rot and dof_pos."""
-    arrays = read_arrays(path)
+    arrays = {name.lower(): array for name, array in read_arrays(path).items()}
 
     def numbers(name: str, dimensions: int | None) -> Floats:
         array: Any = arrays[name]

@@ -57,10 +57,12 @@ def find_readers(source: Source, found: Findings) -> list[Reader]:
             try:
                 reader = _reader_of_file(name, source, found)
             except InputError as error:
-                found.note(f"This file was not imported: {error}")
+                found.skipped.append(str(error))
                 continue
             if reader:
                 readers.append(reader)
+            else:
+                found.skipped.append(f"{folder / name}: not a file that export reads: {KINDS}.")
     if reader := _reader_of_metadata(source, source, found):
         readers.append(reader)
     return readers
@@ -99,9 +101,11 @@ def _reader_of_yaml(path: Path, name: str, source: Source, found: Findings) -> R
         base = path.resolve().parent
         # A policy's folder lies one or two levels below the robot's.
         base_files = [parent / "base.yaml" for parent in (base, *base.parents[:2]) if (parent / "base.yaml").is_file()]
-        if base_files:
-            data = settings_of(read_yaml(base_files[0])) | data
+        if base_files and (base_settings := settings_of(read_yaml(base_files[0]))):
+            data = base_settings | data
             label += " with base.yaml"
+        elif base_files:
+            found.skipped.append(f"{base_files[0]}: expected one table of rl_sar's settings, named after the robot.")
     return kind(label, data, found, source)
 
 

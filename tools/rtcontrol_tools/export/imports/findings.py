@@ -47,6 +47,7 @@ class Findings:
     doubtful: set[str] = field(default_factory=set)  # Uncertain keys, which a draft spec shows commented out.
     notes: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # The imported files, relative to the network's folder.
+    skipped: list[str] = field(default_factory=list)  # For each nearby file that was not imported, the reason.
     training: Training = field(default_factory=Training)
     is_policy_file: bool = False  # The values are the contract of a policy file, and not settings of a training run.
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from rtcontrol.errors import InputError, require_extra
 from rtcontrol.files import read_bytes
-from rtcontrol_tools.export.sources.archive import MAX_BYTES, ZIP_MAGIC, open_zip
+from rtcontrol_tools.archive import MAX_BYTES, ZIP_MAGIC, open_zip
 from rtcontrol_tools.export.sources.net import READS, Kind, Net, Normalizer, Options
 from rtcontrol_tools.export.sources.onnx_file import parse_onnx, read_onnx
 from rtcontrol_tools.export.sources.vecnormalize import read_vecnormalize

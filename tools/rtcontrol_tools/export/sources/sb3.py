@@ -10,7 +10,7 @@ import torch
 
 from rtcontrol.errors import InputError
 from rtcontrol.state import Floats
-from rtcontrol_tools.export.sources.archive import open_zip
+from rtcontrol_tools.archive import open_zip
 from rtcontrol_tools.export.sources.layers import Layers
 from rtcontrol_tools.export.sources.net import Activation, Net, Options
 from rtcontrol_tools.export.sources.weights import Weights

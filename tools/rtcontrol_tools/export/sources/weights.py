@@ -10,7 +10,7 @@ from typing import Any
 import torch
 
 from rtcontrol.errors import InputError
-from rtcontrol_tools.export.sources.archive import ZIP_MAGIC, open_zip
+from rtcontrol_tools.archive import ZIP_MAGIC, open_zip
 
 MAX_DEPTH = 4  # How deep in nested dictionaries tensors are looked for.
 # rl_games saves its best reward as a NumPy number, which torch would refuse. These are the names that its pickle calls.
