@@ -7,6 +7,7 @@ probe.py LOG         Loads each driver, self-tests each shipped policy, and repl
 import importlib.util
 import os
 import platform
+import re
 import resource
 import sys
 import time
@@ -24,6 +25,7 @@ from rtcontrol.robot.file import BUNDLED
 from rtcontrol.state import Drive
 
 AT_REST = ((0, 0, 0), (0, 0, 9.81))  # The gyro's and the accelerometer's readings on a level robot at rest.
+MAX_MEMORY_MB = 300
 
 
 class MockRobot(Device):
@@ -49,8 +51,15 @@ class MockRobot(Device):
             self._targets[:] = self._signals.output["position"]
 
 
+def memory_mb() -> float:
+    """Return the memory of this process and its children. A shared page is divided among them (PSS)."""
+    children = [pid for listing in Path("/proc/self/task").glob("*/children") for pid in listing.read_text().split()]
+    reports = "".join(Path("/proc", pid, "smaps_rollup").read_text() for pid in ("self", *children))
+    return sum(map(int, re.findall(r"^Pss: +(\d+)", reports, re.MULTILINE))) * 1024 / 1e6
+
+
 def walk() -> Path:
-    """Run the policy for 3 s on the mock robot, check that a knee moves, and return the log's path."""
+    """Run the policy for 3 s on the mock robot, check a knee's motion and the memory, and return the log's path."""
     info = Path("mock_robot-1.dist-info")  # This registers the mock driver, as pip would.
     info.mkdir(exist_ok=True)
     (info / "METADATA").write_text("Name: mock-robot\nVersion: 1\n")
@@ -69,8 +78,10 @@ def walk() -> Path:
             pilot.steer(0.1)
             knee_rad.append(pilot.state.joints["left_knee"].position)
             time.sleep(0.1)
+        used_mb = memory_mb()
     assert pilot.outcome and pilot.outcome.log and max(knee_rad) - min(knee_rad) > 0.1
-    print(f"{pilot.controllers[0]} swung a knee through {max(knee_rad) - min(knee_rad):.2f} rad.")
+    print(f"{pilot.controllers[0]} swung a knee through {max(knee_rad) - min(knee_rad):.2f} rad, in {used_mb:.0f} MB.")
+    assert used_mb < MAX_MEMORY_MB
     if not resource.getrlimit(resource.RLIMIT_RTPRIO)[0]:
         (advice,) = [note for note in pilot.notes if "real-time priority" in note]
         print(advice)
