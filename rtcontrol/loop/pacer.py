@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 from rtcontrol.loop.device import Clock
 from rtcontrol.loop.tick import COMPUTE, DEADLINE, LATE, Loop
-from rtcontrol.loop.timer import Timer, next_deadline
+from rtcontrol.loop.timer import Timer, first_deadline, next_deadline
 from rtcontrol.loop.warm_up import WarmUpLoop
 
 
@@ -26,8 +26,8 @@ class Pacer:
         self.deadline_ns = 0  # When the next tick is due.
 
     def start(self) -> None:
-        """Set the deadline to the next multiple of the period. Earlier ticks are not counted as missed."""
-        self.deadline_ns = -(-self._clock.now_ns() // self._period_ns) * self._period_ns
+        """Set the deadline to the next one on the grid. Earlier ticks are not counted as missed."""
+        self.deadline_ns = first_deadline(self._clock.now_ns(), self._period_ns, self._timer)
 
     def sleep(self) -> None:
         """Wait until shortly before the deadline. Enough time is left to pass on the operator's input."""

@@ -11,6 +11,9 @@ IDLE_SHARE = 0.14  # Busy-waiting and warming the caches may together take this 
 SAFETY_FACTOR = 1.5
 MARGIN_NS = 5_000
 SMOOTHING = 1 / 8  # The weight of a new duration in the running mean.
+# Linux's own timer interrupt comes at whole milliseconds of the monotonic clock, and a tick that is due at the same
+# moment has to wait for it. So the deadlines lie this long after the multiples of the period, or a quarter of a period.
+GRID_OFFSET_NS = 250_000
 
 
 class Timer:
@@ -19,6 +22,7 @@ class Timer:
     now_ns = staticmethod(time.monotonic_ns)
 
     def __init__(self, period_ns: int) -> None:
+        self.grid_offset_ns = min(GRID_OFFSET_NS, period_ns // 4)
         self._spin_ns = min(SPIN_NS, round(period_ns * 0.1))
         self._max_lead_ns = period_ns * IDLE_SHARE
         # The usual durations of the first, the second and any later warming pass. Each comes only from measurements,
@@ -38,11 +42,12 @@ class Timer:
         # Sleep a little even when late. A real-time process that never sleeps starves its core, and is killed for it.
         time.sleep(max(deadline_ns - lead_ns - self.now_ns(), 1000) / 1e9)
 
-    def spin_until(self, deadline_ns: int, warm: Callable[[], object] | None = None) -> bool:
+    def spin_until(self, deadline_ns: int, warm: Callable[[int], object] | None = None) -> bool:
         """Busy-wait until the deadline, calling `warm` as often as time allows. Returns whether it was called.
 
         A sleep leaves the caches cold, which makes a tick several times slower. `warm` must run the tick's code and
         change nothing. It is repeated because a cache does not keep everything that has passed through it only once.
+        Its argument is the number of passes that came before.
         """
         now_ns = self.now_ns
         passes = 0
@@ -51,7 +56,7 @@ class Timer:
             started_ns = now_ns()
             if started_ns + SAFETY_FACTOR * self._pass_ns[which] + MARGIN_NS >= deadline_ns:
                 break
-            warm()
+            warm(passes)
             self._learn(which, now_ns() - started_ns)
             passes += 1
         while now_ns() < deadline_ns:
@@ -68,8 +73,15 @@ class Timer:
             usual_ns = duration_ns
         # Cap the new duration, so that one interrupted pass does not distort the running mean.
         self._pass_ns[which] = usual_ns + SMOOTHING * (min(duration_ns, 2 * usual_ns + SPIN_NS) - usual_ns)
-        for later in range(which + 1, len(self._pass_ns)):  # A later pass finds the caches warmer, so it is no slower.
-            self._pass_ns[later] = min(self._pass_ns[later], self._pass_ns[which])
+        # The second pass also reads the real loop's working set, which takes at most as long as another cold step.
+        self._pass_ns[1] = min(self._pass_ns[1], 2 * self._pass_ns[0])
+        self._pass_ns[2] = min(self._pass_ns[2], self._pass_ns[1])  # Later passes find everything in the caches.
+
+
+def first_deadline(now_ns: int, period_ns: int, timer: Timer | None) -> int:
+    """Return the first deadline that is not before `now_ns`. With no timer, deadlines are multiples of the period."""
+    offset_ns = timer.grid_offset_ns if timer else 0
+    return now_ns + (offset_ns - now_ns) % period_ns
 
 
 def next_deadline(deadline_ns: int, now_ns: int, period_ns: int) -> tuple[int, int]:

@@ -8,6 +8,7 @@ import msgspec
 
 from rtcontrol.loop.tick import Loop
 from rtcontrol.loop.timer import SteppedClock
+from rtcontrol.loop.working_set import WorkingSet
 from rtcontrol.maths.rotations import from_rpy, inverse, rotate
 from rtcontrol.pipeline import build_pipeline
 from rtcontrol.robot.joint_specs import actuator_angles
@@ -51,14 +52,20 @@ class WarmUpLoop:
         for controller in pipeline.controllers[1:]:
             self.loop.mailbox.switch(controller.index)
             self._rehearse()
+        self._real_working_set = WorkingSet([real, *real.devices])
 
-    def warm(self) -> None:
-        """Run one step of the controller that is in charge of the real loop."""
+    def warm(self, earlier_passes: int = 0) -> None:
+        """Run one step of the controller that is in charge of the real loop, and read the real loop's working set.
+
+        The first pass after a sleep only runs the step, since the timer expects it to take as long as a cold step.
+        """
         modes = self.loop.modes
         if modes.controller.index != self._real.controller.index:
             modes.put_in_charge(self._real.controller.index)
         modes.controller.make_step_due()
         self.loop.tick(self._clock.time_ns)
+        if earlier_passes:
+            self._real_working_set.read()
 
     def _copy_measured(self, signals: Signals) -> None:
         for name, signal in self._real.signals.declared.items():

@@ -8,7 +8,7 @@ from msgspec.structs import replace
 
 from rtcontrol.errors import InputError, RunError
 from rtcontrol.events import Code, Event, event
-from rtcontrol.loop.timer import Timer
+from rtcontrol.loop.timer import Timer, first_deadline
 from rtcontrol.policy.contract import Contract
 from rtcontrol.policy.scan_grid import Scan
 from rtcontrol.robot.joint_specs import actuator_angles, joint_angles
@@ -103,9 +103,8 @@ class Simulation:
 
     def skip_to_now(self) -> None:
         """Skip the real time that setting up has taken, without simulating it."""
-        period_ns = self.world.robot.period_ns
         if self._timer:
-            self.world.time_ns = -(-self.now_ns() // period_ns) * period_ns
+            self.world.time_ns = first_deadline(self.now_ns(), self.world.robot.period_ns, self._timer)
         self.world.read()
 
     def play_until(self, deadline_ns: int, phase: Phase, supported: bool = False) -> None:

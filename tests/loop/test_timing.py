@@ -6,7 +6,7 @@ from bench import Bench, echo_policy, linear_policy
 from planted import save
 
 from rtcontrol.loop.pacer import Pacer
-from rtcontrol.loop.timer import Timer, next_deadline
+from rtcontrol.loop.timer import Timer, first_deadline, next_deadline
 from rtcontrol.loop.warm_up import WarmUpLoop
 from rtcontrol.runtime.replay import replay
 from rtcontrol.state import Drive, Mode, Request
@@ -15,6 +15,17 @@ from rtcontrol.state import Drive, Mode, Request
 @pytest.mark.parametrize(("now", "expected"), [(101, (110, 0)), (110, (110, 0)), (111, (120, 1)), (155, (160, 5))])
 def test_missed_ticks_are_skipped_and_deadlines_stay_on_their_grid(now, expected):
     assert next_deadline(100, now, 10) == expected
+
+
+@pytest.mark.parametrize("rate_hz", [50, 100, 200, 250, 500, 1000, 2000, 4000])
+def test_no_real_deadline_coincides_with_the_kernels_timer_interrupt(rate_hz):
+    period_ns = 10**9 // rate_hz
+    now_ns = 123_456_789_012
+    first_ns = first_deadline(now_ns, period_ns, Timer(period_ns))
+    assert 0 <= first_ns - now_ns < period_ns
+    assert first_deadline(first_ns, period_ns, Timer(period_ns)) == first_ns
+    after_interrupt_ns = [(first_ns + tick * period_ns) % 1_000_000 for tick in range(100)]
+    assert min(after_interrupt_ns) >= 60_000
 
 
 class SlowComputer:
@@ -34,14 +45,22 @@ class SlowComputer:
     def sleep(self, seconds):
         self.time_ns += round(seconds * 1e9) + 20_000
 
-    def warm(self):
-        self.warmed += 1
-        self.time_ns += self.step_ns
+    def warm(self, earlier_passes):
+        """The second pass is the slowest, since it also reads the real loop's objects while they are cold."""
+        self.warmed += earlier_passes == 0
+        self.time_ns += self.step_ns * (2 if earlier_passes == 1 else 1)
 
 
 @pytest.mark.parametrize(
     ("period_us", "step_us", "warms"),
-    [(1000, 30, True), (1000, 400, False), (20_000, 400, True), (20_000, 4000, False)],
+    [
+        (1000, 30, True),
+        (1000, 400, False),
+        (20_000, 400, True),
+        (20_000, 1000, True),
+        (20_000, 1700, True),
+        (20_000, 4000, False),
+    ],
 )
 def test_warming_never_makes_a_tick_late_or_early(monkeypatch, period_us, step_us, warms):
     computer = SlowComputer(monkeypatch, step_us * 1000)
@@ -100,7 +119,7 @@ def test_the_warm_up_loop_runs_the_policy_and_changes_nothing():
     warm_up = WarmUpLoop(warmed.loop)
     for bench in (plain, warmed):
         bench.loop.ask(Request.RUN)
-    for _ in range(50):
-        warm_up.warm()
+    for tick in range(50):
+        warm_up.warm(earlier_passes=tick % 3)
         assert plain.wait().tobytes() == warmed.wait().tobytes()
     assert warm_up.loop.modes.mode == warmed.modes.mode == Mode.RUNNING
