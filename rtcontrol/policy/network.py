@@ -71,9 +71,8 @@ class Network:
             binding.bind_output(output_name, "cpu", 0, np.float32, shape, self._next_state[start:].ctypes.data)
             start += math.prod(shape)
 
-        # The public `session.run_with_iobinding` is a Python wrapper around this private method. The wrapper adds
-        # 24 us to each call, where a 45-512-256-128-12 network takes 9 us (onnxruntime 1.32). Passing None for the
-        # options would make onnxruntime construct them on every call.
+        # The public `session.run_with_iobinding` is a Python wrapper around this private method, and adds 1 us to each
+        # call (onnxruntime 1.32). Passing None for the options would make onnxruntime construct them on every call.
         self.evaluate: Callable[[], None] = functools.partial(
             session._sess.run_with_iobinding, binding._iobinding, onnxruntime.RunOptions()
         )
