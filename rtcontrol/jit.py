@@ -1,22 +1,31 @@
 """Kernels: Python functions that numba compiles to machine code, which is cached on disk and cannot allocate memory.
 
-This module does not import numba, so a command that calls no kernel does not wait for that import.
-All code that imports numba is in `rtcontrol.compiler`.
+Importing this module imports neither numba nor LLVM. LLVM is imported when the first kernel is needed, and numba only
+when a kernel is missing from the cache. The package `rtcontrol.kernels` does that work.
 """
 
+import enum
 import functools
-import hashlib
-import operator
-import re
-import sys
-from collections.abc import Callable
+import inspect
+import io
+import os
+import pickle
+from collections.abc import Callable, Hashable
 from pathlib import Path
-from typing import Any, TypeVar, cast
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+
+import numpy as np
 
 from rtcontrol.files import user_folder
+from rtcontrol.kernels.sources import fingerprint
+
+if TYPE_CHECKING:
+    from rtcontrol.kernels.loader import LoadedKernel
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Result = TypeVar("Result")
+
+LAYOUT_FLAGS = 0x403  # NumPy's flags C_CONTIGUOUS, F_CONTIGUOUS and WRITEABLE, on which an array's numba type depends.
 
 
 def kernel(function: Function) -> Function:
@@ -32,13 +41,11 @@ def kernel(function: Function) -> Function:
 def bind(function: Callable[..., Result], *arguments: Any, then: tuple[Any, ...] = ()) -> Callable[..., Result]:
     """Compile a kernel now, and return a fast call of it with the leading `arguments` fixed, like `functools.partial`.
 
-    The call is fast because it skips numba's check of the argument types. If the kernel has further parameters, they
-    must be scalars, and `then` gives an example value of each. Every call must then pass values of those types.
+    The call is fast because the fixed arguments are converted only once. If the kernel has further parameters, `then`
+    gives an example value of each. Every call must pass values of those types. Numbers are checked, but arrays and
+    tuples are not: an array must have the example's dtype, number of dimensions and layout.
     """
-    from rtcontrol import compiler
-
-    signature = compiler.signature_of((*arguments, *then))
-    return functools.partial(cast(Any, function).compile(signature), *arguments)
+    return cast(Kernel, function).load((*arguments, *then), len(arguments)).bind(arguments)
 
 
 def cache_folder() -> Path:
@@ -47,72 +54,94 @@ def cache_folder() -> Path:
 
 
 class Kernel:
-    """What `@kernel` returns: a callable that creates numba's dispatcher when it is first needed."""
+    """What `@kernel` returns: a callable that loads or compiles the code for each new set of argument types."""
+
+    compiled = 0  # How many times this process has had to compile, because the cache did not have the code.
 
     def __init__(self, function: Callable[..., Any]) -> None:
-        self._function = function
-        # A function that was typed at a prompt has no source file to detect changes in, so it is not cached.
-        has_source = bool(_read_module(function.__module__)[0])
-        self._cache = cache_folder() / _fingerprint(function.__module__) if has_source else None
+        self.function = function
+        self._parameters = function.__code__.co_argcount
+        self._fingerprint = fingerprint(function.__module__)
+        self._loaded: dict[Hashable, LoadedKernel] = {}
+        self._unbound: dict[Hashable, Callable[..., Any]] = {}
 
-    @functools.cached_property
-    def dispatcher(self) -> Any:
-        """The numba dispatcher for calls from Python. It compiles or loads the code for each set of argument types."""
-        from rtcontrol import compiler
+    def __call__(self, *arguments: Any, **keywords: Any) -> Any:
+        """Run the kernel. Finding the code for the arguments' types takes about 0.2 us for each, which `bind` saves."""
+        if keywords or len(arguments) != self._parameters:
+            given = inspect.signature(self.function).bind(*arguments, **keywords)
+            given.apply_defaults()
+            arguments = given.args
+        types = tuple(map(_type_of, arguments))
+        call = self._unbound.get(types)
+        if call is None:
+            call = self._unbound[types] = self.load(arguments, 0).bind(())
+        return call(*arguments)
 
-        return compiler.make_dispatcher(self._function, self._cache)
+    def load(self, arguments: tuple[Any, ...], fixed: int) -> "LoadedKernel":
+        """Return the code for the types of `arguments`, of which the first `fixed` will be bound."""
+        variant = (tuple(map(_type_of, arguments)), fixed)
+        if variant not in self._loaded:
+            self._loaded[variant] = self._load_or_compile(arguments, fixed, repr(variant))
+        return self._loaded[variant]
 
-    @functools.cached_property
-    def inner_dispatcher(self) -> Any:
-        """The numba dispatcher for calls from other kernels."""
-        from rtcontrol import compiler
+    def _load_or_compile(self, arguments: tuple[Any, ...], fixed: int, variant: str) -> "LoadedKernel":
+        from rtcontrol.kernels import cache, loader
 
-        return compiler.make_inner_dispatcher(self._function)
+        name = self.function.__name__
+        # Without a source file, a change to the function could not be detected. Its code is then never used again.
+        identity = _identity(self) if self._fingerprint else os.urandom(16)
+        key = cache.make_key(identity + variant.encode())
+        path = cache_folder() / str(self._fingerprint) / f"{name}-{key[:16]}.kernel"
+        code = cache.read(path, key)
+        if code is None:
+            from rtcontrol.kernels.compiler import compile_kernel
 
-    # Calling the kernel calls the dispatcher directly. A `__call__` method would add a Python call each time.
-    __call__ = property(operator.attrgetter("dispatcher"))
-
-    def compile(self, signature: tuple[Any, ...]) -> Any:
-        """Return the compiled function for a tuple of numba argument types."""
-        return self.dispatcher.compile(signature)
-
-
-@functools.cache
-def _fingerprint(module: str) -> str:
-    """Return a hash of a module's source, and of its direct and indirect imports from its package and rtcontrol.
-
-    A kernel's machine code includes the kernels that it calls, so it is out of date when any of their files changes.
-    """
-    packages = (module.partition(".")[0], "rtcontrol")
-    sources: dict[str, str] = {}
-    waiting = [module]
-    while waiting:
-        name = waiting.pop()
-        if name not in sources and name.startswith(packages):
-            text, imported = _read_module(name)
-            sources[name] = text
-            waiting += imported
-    digest = hashlib.sha256()
-    for name, text in sorted(sources.items()):
-        digest.update(f"{name}\0{text}\0".encode())
-    return digest.hexdigest()[:16]
+            code, is_portable = compile_kernel(self.function, arguments, fixed, loader.symbols(key))
+            Kernel.compiled += 1
+            if is_portable and self._fingerprint:
+                cache.write(path, key, code)
+        return loader.load(name, key, code)
 
 
-@functools.cache
-def _read_module(name: str) -> tuple[str, list[str]]:
-    """Return a loaded module's source text, and the names of the modules that it imports at its top level."""
-    module = sys.modules.get(name)
-    path = Path(getattr(module, "__file__", None) or "")
-    if path.suffix != ".py":
-        return "", []
-    text = path.read_text("utf-8")
-    imported = re.findall(r"^import ([\w.]+)", text, re.MULTILINE)
-    for dots, parent, names in re.findall(r"^from (\.*)([\w.]*) import (\([^)]*|.*)", text, re.MULTILINE):
-        if dots:  # A relative import: each dot after the first goes up one package.
-            package = vars(module)["__package__"].rsplit(".", len(dots) - 1)[0]
-            parent = f"{package}.{parent}".rstrip(".")
-        imported.append(parent)
-        # In `from package import name`, the name may be a module too.
-        members = [f"{parent}.{member}" for member in re.findall(r"\w+", names)]
-        imported += [member for member in members if member in sys.modules]
-    return text, imported
+def _type_of(value: Any) -> Hashable:
+    """Return a description of a value's type. Values with equal descriptions have the same type in numba."""
+    kind = type(value)
+    if kind is float or kind is bool or value is None:
+        return kind
+    if isinstance(value, np.ndarray):
+        return _dtype_name(value.dtype), value.ndim, value.flags.num & LAYOUT_FLAGS
+    if kind is int:
+        return kind, value >= 1 << 63  # Numba makes such a large number unsigned.
+    if isinstance(value, np.generic):
+        return _dtype_name(value.dtype)
+    if isinstance(value, tuple):
+        return kind, getattr(kind, "_fields", None), *map(_type_of, value)
+    if isinstance(value, enum.Enum):
+        return kind, _type_of(value.value)
+    import numba
+
+    return str(numba.typeof(value))
+
+
+_dtype_name = functools.cache(repr)
+
+
+def _identity(kernel: Kernel) -> bytes:
+    """Return bytes that identify a kernel's function, with the closure's values, which numba compiles into the code."""
+    function = kernel.function
+    place = (function.__module__, function.__qualname__, function.__code__.co_firstlineno, kernel._fingerprint)
+    closure = [cell.cell_contents for cell in function.__closure__ or ()]
+    file = io.BytesIO()
+    pickler = _ClosurePickler(file)
+    pickler.fast = True  # Otherwise the bytes would depend on which equal values are the same object.
+    pickler.dump((place, closure))
+    return file.getvalue()
+
+
+class _ClosurePickler(pickle.Pickler):
+    """Pickles the values in a closure, which may be other kernels or modules."""
+
+    def persistent_id(self, value: Any) -> str | None:
+        if inspect.ismodule(value):
+            return value.__name__
+        return _identity(value).hex() if isinstance(value, Kernel) else None

@@ -14,21 +14,21 @@ RIGS = {rig.name: rig for rig in every_rig()}
 # Says which kernels a run needs, from the cache or not, that the command had not asked for.
 MISSED = """
 import sys, traceback
-from rtcontrol import compiler
+from rtcontrol.jit import Kernel
 from rtcontrol.runtime.session import Session
 from rtcontrol.settings import Settings
 from rtcontrol_tools.cli import main
 
 assert main(["compile", sys.argv[1]]) == 0 and "mujoco" not in sys.modules
-load = compiler._ChecksummedCache.load_overload
+load = Kernel._load_or_compile
 
-def tell(cache, signature, context):
+def tell(kernel, *arguments):
     callers = " ".join(frame.filename.rpartition("rtcontrol")[2] for frame in traceback.extract_stack())
     simulated = "/sim/" in callers or "emulator" in callers
-    print("simulated" if simulated and "protocol" not in cache.function.__module__ else f"missed:{cache.function}")
-    return load(cache, signature, context)
+    print("simulated" if simulated and "protocol" not in kernel.__module__ else f"missed:{kernel.function}")
+    return load(kernel, *arguments)
 
-compiler._ChecksummedCache.load_overload = tell
+Kernel._load_or_compile = tell
 with Session(Settings(sys.argv[1], "emulate", fast=True, seconds=0.1)) as session:
     assert session.run().ticks
 """

@@ -1,6 +1,7 @@
 """Inverse kinematics for any chain, by damped Gauss-Newton steps within the joint limits."""
 
 import math
+from collections.abc import Callable
 from typing import Annotated, Any, NamedTuple
 
 import numpy as np
@@ -207,6 +208,7 @@ class Solver:
         self._target = targets[0]
         self._q = q[0]
         self._solve = bind(_solve_each, *self._tables, targets, q, np.zeros(1, bool))
+        self._solve_many: Callable[[Floats, Floats, Mask], bool] | None = None  # It is compiled when first needed.
 
     def solve(self, target: ArrayLike, start: ArrayLike) -> Solution:
         """Return joint values near `start` that put the tip at `target`, which is a 4 x 4 pose or a position."""
@@ -229,7 +231,8 @@ class Solver:
         q = checked_array(starts, (len(poses), len(self._q)), "start")
         converged = np.zeros(len(poses), bool)
         if len(poses):
-            _solve_each(*self._tables, poses, q, converged)
+            self._solve_many = self._solve_many or bind(_solve_each, *self._tables, then=(poses, q, converged))
+            self._solve_many(poses, q, converged)
         return q, converged
 
     def _poses(self, targets: ArrayLike) -> Floats:

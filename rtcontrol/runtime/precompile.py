@@ -4,9 +4,9 @@ import time
 
 import msgspec
 
-from rtcontrol import compiler
 from rtcontrol.errors import RunError
-from rtcontrol.jit import cache_folder
+from rtcontrol.jit import Kernel, cache_folder
+from rtcontrol.kernels.cache import is_usable
 from rtcontrol.loop.device import device_class, find_driver
 from rtcontrol.loop.stamps import WriteStamps
 from rtcontrol.loop.tick import Loop
@@ -35,9 +35,9 @@ class Compiled(msgspec.Struct, frozen=True):
 def precompile(settings: Settings, sim: bool = False, emulate: bool = False) -> Compiled:
     """Fill the cache for this robot and its controllers on hardware and, if asked, in simulation and emulation."""
     started = time.monotonic()
-    compiled_before = compiler.progress.count
+    compiled_before = Kernel.compiled
     folder = cache_folder()
-    if not compiler.is_usable(folder):
+    if not is_usable(folder):
         raise RunError(f"{folder}: cannot be written, so nothing would be kept. Set XDG_CACHE_HOME to your own folder.")
     # With an operator, all the robot's gaits are loaded.
     _compile_loop(msgspec.structs.replace(settings, operator=True, fast=False))
@@ -45,7 +45,7 @@ def precompile(settings: Settings, sim: bool = False, emulate: bool = False) -> 
     for backend in ["sim"] * sim + ["emulate"] * emulate:
         with Session(msgspec.structs.replace(brief, backend=backend)) as session:
             session.run()
-    return Compiled(compiler.progress.count - compiled_before, time.monotonic() - started, str(folder))
+    return Compiled(Kernel.compiled - compiled_before, time.monotonic() - started, str(folder))
 
 
 def _compile_loop(settings: Settings) -> None:
