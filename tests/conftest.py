@@ -1,5 +1,6 @@
 import json
 import os
+import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -37,19 +38,31 @@ def cli(capfd):
     return call
 
 
+def _folder_named_by(variable):
+    if not os.environ.get(variable):
+        pytest.skip(f"{variable} is not set")
+    return Path(os.environ[variable])
+
+
 @pytest.fixture(scope="session")
 def policy_cases():
     """A folder of public policies with their models and traces. They have licences of their own."""
-    folder = os.environ.get("RTCONTROL_POLICY_CASES")
-    if not folder:
-        pytest.skip("RTCONTROL_POLICY_CASES is not set")
-    return Path(folder)
+    return _folder_named_by("RTCONTROL_POLICY_CASES")
 
 
 @pytest.fixture(scope="session")
 def recordings():
     """A folder of recordings of real hardware. They have licences of their own."""
-    folder = os.environ.get("RTCONTROL_RECORDINGS")
-    if not folder:
-        pytest.skip("RTCONTROL_RECORDINGS is not set")
-    return Path(folder)
+    return _folder_named_by("RTCONTROL_RECORDINGS")
+
+
+@pytest.fixture(scope="module")
+def browser(request):
+    """A Chromium that reaches for no network by itself. The test module's BROWSER_OPTIONS are added to its options."""
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not shutil.which("chromium"):
+        pytest.skip("chromium is not on the PATH")
+    offline = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+    options = [*request.module.BROWSER_OPTIONS, *offline]
+    with playwright.sync_playwright() as driver:
+        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=options)

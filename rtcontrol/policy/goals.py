@@ -50,8 +50,9 @@ def ticks_per_step(robot: Robot, contract: Contract) -> int:
         # If the policy is for another robot, say that first: changing the rate would not help.
         robot.indexes(contract.joints, "the policy's joints")
         raise InputError(
-            f"The controller runs at {contract.rate_hz:g} Hz, which is no whole fraction of the {robot.rate_hz:g} Hz "
-            f"loop of {robot.name}. Set rate_hz = {np.ceil(ratio) * contract.rate_hz:g} in the robot file."
+            f"The controller runs at {contract.rate_hz:g} Hz, so the loop's rate must be a whole multiple of that, "
+            f"but the loop of {robot.name} runs at {robot.rate_hz:g} Hz. "
+            f"Set rate_hz = {np.ceil(ratio) * contract.rate_hz:g} in the robot file."
         )
     return round(ratio)
 

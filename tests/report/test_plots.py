@@ -1,7 +1,5 @@
 """The plotted points against the log: first as data, and then as a real browser draws them."""
 
-import shutil
-
 import numpy as np
 import planted
 import pytest
@@ -12,7 +10,7 @@ from rtcontrol_tools.report import analyse, series
 from rtcontrol_tools.report.write import report
 
 JOINT = "left_front_knee"
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
+BROWSER_OPTIONS = ["--disable-gpu"]
 
 
 @pytest.fixture(scope="module")
@@ -92,15 +90,6 @@ def test_a_switch_is_marked(tmp_path):
     report([tmp_path / "run.mcap"])
     (mark,) = Page(tmp_path / "run.html").timelines[0]["marks"]
     assert (mark["label"], mark["at_s"]) == ("switch", pytest.approx(0.5, abs=0.03)) and "pace" in mark["text"]
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=["--disable-gpu", *OFFLINE])
 
 
 @pytest.fixture

@@ -100,7 +100,7 @@ def test_one_mounting_turns_gyro_accelerometer_and_attitude(attitude):
     ("contract", "words"),
     [
         ({"joints": ["servo", "motr", "tail"]}, r"lacks motr, tail.*Did you mean 'motor'"),
-        ({"rate_hz": 30}, "30 Hz, which is no whole fraction of the 100 Hz.*rate_hz = 120"),
+        ({"rate_hz": 30}, "30 Hz, .* whole multiple of that, .* runs at 100 Hz.*rate_hz = 120"),
         ({"rate_hz": 200}, "rate_hz = 200"),
         ({"mode": "torque"}, "drives servo by torque"),
         ({"observation": [{"terms": [{"source": "linear_velocity"}]}]}, "linear_velocity, which no sensor"),

@@ -241,7 +241,7 @@ def test_a_checkpoint_never_runs_code(tmp_path):
         ("[ppo]\nepoch = 4", "Did you mean 'epochs'"),
         ("[ppo]\nlearning_rate = nan", "expected a finite number"),
         ("[ppo]\nhorizon_s = 0.01", "more than a step"),
-        ("[policy]\nrate_hz = 30", "no whole fraction"),
+        ("[policy]\nrate_hz = 30", "must be a whole multiple"),
         ("[search]\nlift_mm = [30, 20]", "lower bound first"),
         ("robot = 'biteno'", "biteno lacks"),
         ("algorithm = 'pop'", "Did you mean 'ppo'"),

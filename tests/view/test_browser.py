@@ -2,7 +2,6 @@
 
 import base64
 import json
-import shutil
 
 import imageio.v3 as imageio
 import numpy as np
@@ -18,19 +17,9 @@ from rtcontrol.state import Mode
 from rtcontrol_tools.view.live import LiveRun
 from rtcontrol_tools.view.playback import show_log
 
-OFFLINE = ["--disable-quic", "--disable-background-networking", "--disable-component-update", "--disable-sync"]
-SOFTWARE_WEBGL = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]
+BROWSER_OPTIONS = ["--use-angle=swiftshader", "--enable-unsafe-swiftshader"]  # WebGL, drawn in software.
 # Drawing in software is costly, so the page is held to a few frames a second, as on a slow computer.
 SLOW_FRAMES = "window.requestAnimationFrame = (draw) => setTimeout(draw, %d)"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not shutil.which("chromium"):
-        pytest.skip("chromium is not on the PATH")
-    with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=shutil.which("chromium"), args=[*SOFTWARE_WEBGL, *OFFLINE])
 
 
 @pytest.fixture

@@ -13,6 +13,7 @@ import time
 import tty
 from collections.abc import Callable, Iterator
 from multiprocessing.connection import Connection
+from unittest import mock
 
 import dynamixel_sdk as sdk
 import numpy as np
@@ -36,7 +37,7 @@ from rtcontrol_drivers.emulate import serve
 
 MODEL = MODELS["XM430-W350"]
 REPLY_NS = 3_000_000
-READ_TIMEOUT_NS = 500_000_000
+READ_TIMEOUT_NS = 10_000_000_000  # No reply is ever lost here, but a busy machine can stall the servos' process.
 BURST = 10  # How many cycles one side runs before the next side has its turn.
 WARM_UP_CYCLES = 40  # Enough for our driver to turn the servos on.
 STATE = np.dtype([("current", "<i2"), ("velocity", "<i4"), ("position", "<i4")])
@@ -128,7 +129,8 @@ def _ours(port: str, joints: Joints) -> Cycle:
     signals = Signals(len(joints.ids))
     clock = SteppedClock()  # On the real clock, one stall could skip the time in which the driver turns the servos on.
     driver, wiring = find_driver("bus", robot, signals, clock, None, True)
-    device = driver(wiring)
+    with mock.patch("rtcontrol_drivers.dynamixel.bus.REPLY_TIMEOUT_NS", READ_TIMEOUT_NS):
+        device = driver(wiring)
     guard = Guard(robot, signals)
     estimator = Estimator(robot, signals)
     on = Drive.ON

@@ -1,20 +1,14 @@
-"""Checks that several IMU drivers share."""
+"""The check of an IMU that computes its own attitude."""
 
 import math
 
 import numpy as np
 
-from rtcontrol.errors import InputError, RunError
+from rtcontrol.errors import RunError
 from rtcontrol.loop.device import Wiring
 from rtcontrol.maths.rotations import inverse, rotate
 
 MAX_DISAGREEMENT_DEG = 30  # Noise and handling cause a much smaller disagreement, and swapped axes a much larger one.
-
-
-def require_imu_only(wiring: Wiring, part: str) -> None:
-    """Refuse a robot file that gives this device joints, or does not use it as the IMU. `part` names the device."""
-    if wiring.joints or wiring.robot.imu.device != wiring.name:
-        raise InputError(f'{wiring.where}: {part} serves only the IMU. Put device = "{wiring.name}" in [imu].')
 
 
 def require_consistent_attitude(wiring: Wiring, fix: str) -> None:

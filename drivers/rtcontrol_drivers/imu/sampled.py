@@ -4,12 +4,11 @@ import contextlib
 from collections.abc import Callable
 from typing import ClassVar
 
-from rtcontrol.loop.device import Device, Wiring
-from rtcontrol_drivers.counters import error_counters
+from rtcontrol.loop.device import Wiring
 from rtcontrol_drivers.faults import require_effective
 from rtcontrol_drivers.found import Found, Search
 from rtcontrol_drivers.helper_process import HelperProcess
-from rtcontrol_drivers.imu.checks import require_imu_only
+from rtcontrol_drivers.imu.device import ImuDevice
 from rtcontrol_drivers.imu.emulated_chip import EmulatedChip, EmulatedSampler
 from rtcontrol_drivers.imu.i2c import Bus, ChipSettings
 from rtcontrol_drivers.imu.sampler import open_bus, start_sampler
@@ -18,24 +17,15 @@ from rtcontrol_drivers.locks import lock_chip
 ReadId = Callable[[int], int | None]  # Returns the ID of the chip at an I2C address, or None if none answers.
 
 
-class SampledImu(Device):
+class SampledImu(ImuDevice):
     """An IMU that a helper process samples. A subclass's `collect` turns the sampler's records into `signals.imu`."""
 
-    part: ClassVar[str]  # The chip's name in messages, with its article.
     id_register: ClassVar[int]  # The register that identifies the chip.
     _sampler: HelperProcess | EmulatedSampler
 
     def __init__(self, wiring: Wiring, settings: ChipSettings, address: int) -> None:
-        require_imu_only(wiring, self.part)
-        self._wiring = wiring
+        super().__init__(wiring)
         self._settings = settings
-        imu = wiring.signals.imu
-        self._gyro = imu["gyro"][0]
-        self._accelerometer = imu["accelerometer"][0]
-        self._attitude = imu["attitude"][0]
-        self._stamp_ns = imu["stamp_ns"]
-        self._status = imu["status"]
-        self._errors = error_counters(wiring)
         # A tick averages only the samples that are at most this much older than the newest one.
         self._window_ns = 2 * max(wiring.robot.period_ns, settings.period_ns)
         self.emulator = self._emulate(wiring) if wiring.world else None

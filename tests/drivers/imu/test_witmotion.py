@@ -106,7 +106,7 @@ def test_zero_rates_at_rest_are_fresh_but_frozen_or_blank_samples_go_stale():
     assert (stand.age_ms < 10, stand.imu["gyro"].any()) == (True, False)
     for content in (HWT905[11:33] + HWT905[77:88], b"".join(protocol.pack(k, [0] * 4) for k in (0x51, 0x52, 0x59))):
         stand = Stand("witmotion")
-        stand.device.link.emulator._pack_sample = lambda at_ns, content=content: content
+        stand.device.link.emulator._pack_sample = lambda *_, content=content: content
         stand.run(250)
         assert stand.age_ms > 200
 

@@ -15,7 +15,7 @@ from rtcontrol.robot.schema import Robot
 from rtcontrol.robot.sizes import MAX_LENGTH_M
 from rtcontrol.runtime.loading import MJCF_SUFFIXES
 from rtcontrol_tools.bringup import plausible
-from rtcontrol_tools.bringup.ready_robots import READY, ready_robot_text
+from rtcontrol_tools.bringup.ready_robots import READY, ready_robot_text, with_drafted_legs
 from rtcontrol_tools.bringup.robot_text import robot_file_text, toml_value
 
 RATE_HZ = 200.0
@@ -113,7 +113,6 @@ def _prepared_model(source: Path, output: Path) -> Iterator[PreparedModel]:
 def _drafted_robot(prepared: PreparedModel, source: Path) -> tuple[Robot, list[str]]:
     """Return a robot whose joints, gains, poses and legs are derived from the model, and notes for the user."""
     from rtcontrol.robot.mjcf import read_mjcf, simple_joints
-    from rtcontrol.robot.survey import surveyed
     from rtcontrol.sim.bare_model import robot_from_mjcf
     from rtcontrol_tools.bringup.poses import with_measured_poses
 
@@ -137,11 +136,8 @@ def _drafted_robot(prepared: PreparedModel, source: Path) -> tuple[Robot, list[s
     robot, pose_notes = with_measured_poses(robot, model)
     if not robot.feet:
         return robot, [*notes, "No feet were found. If it has any, list their bodies as `feet`.", *pose_notes]
-    try:
-        robot = surveyed(robot)
-    except InputError as error:
-        notes.append(f"No legs were drafted, so a policy cannot observe linear velocity. {error}")
-    return robot, notes + pose_notes
+    robot, leg_notes = with_drafted_legs(robot)
+    return robot, notes + leg_notes + pose_notes
 
 
 def _with_limits(robot: Robot, speeds_rad_s: dict[str, float], size: plausible.Size) -> tuple[Robot, list[str]]:

@@ -14,15 +14,25 @@ from msgspec.structs import replace
 from rtcontrol.errors import InputError, unknown
 from rtcontrol.files import read_text
 from rtcontrol.robot.file import load_robot
+from rtcontrol.robot.schema import Robot
 from rtcontrol_tools.bringup.robot_text import leg_tables, toml_value
 
 READY = Path(__file__).parent / "ready"
 
 
+def with_drafted_legs(robot: Robot) -> tuple[Robot, list[str]]:
+    """Return the robot with the legs that its model gives, and a note if the model gives none."""
+    from rtcontrol.robot.survey import surveyed
+
+    try:
+        return surveyed(robot), []
+    except InputError as error:
+        return robot, [f"No legs were drafted, so a policy cannot observe linear velocity. {error}"]
+
+
 def ready_robot_text(ready_file: Path, model_path: Path, model_name: str) -> tuple[str, list[str]]:
     """Return the text of a ready robot's file for this MJCF model, and notes. `model_name` is the path to write."""
     from rtcontrol.robot.mjcf import read_mjcf, simple_joints
-    from rtcontrol.robot.survey import surveyed
 
     ready = load_robot(ready_file)
     _, model = read_mjcf(model_path)
@@ -37,11 +47,7 @@ def ready_robot_text(ready_file: Path, model_path: Path, model_name: str) -> tup
     has_imu_site = any(model.site(site).name == "imu" for site in range(model.nsite))
     site = ready.imu.site or ("imu" if has_imu_site else None)
     robot = replace(ready, model=str(model_path.resolve()), imu=replace(ready.imu, site=site))
-    notes = []
-    try:
-        robot = surveyed(robot)
-    except InputError as error:
-        notes.append(f"No legs were drafted, so a policy cannot observe linear velocity. {error}")
+    robot, notes = with_drafted_legs(robot)
 
     top_level = {"model": model_name, "feet": None if ready.feet else robot.feet}
     imu = {key: getattr(robot.imu, key) for key in ("site", "position_m") if getattr(ready.imu, key) is None}

@@ -26,7 +26,7 @@ def adapt(
     force: bool = False,
     json: bool = False,
 ) -> int:
-    """Make a policy work on a robot whose actuators are late, weak or sticky. It needs none of the training code.
+    """Adapt a policy to actuators with more delay, less torque or more friction. It needs none of the training code.
 
     Parameters
     ----------

@@ -46,9 +46,14 @@ class Extras(Section, frozen=True):
         require_distinct("joint_order", self.joint_order or [])
         require_distinct("networks and the actor", [*self.networks, ACTOR])
         if self.network.file:
-            raise ValueError("[network] is SOURCE, so it takes no `file`. Remove that.")
+            raise ValueError(
+                "[network] describes the checkpoint that is named on the command line, so it takes no `file`. "
+                "Remove that key, or put a further network in a [networks.NAME] table."
+            )
         if unnamed := [name for name, options in self.networks.items() if not options.file]:
-            raise ValueError(f'networks.{unnamed[0]} needs file = "...", which lies beside SOURCE.')
+            raise ValueError(
+                f'networks.{unnamed[0]} needs file = "...": a path from the folder of the checkpoint being exported.'
+            )
 
 
 def read_spec(path: Path) -> Keys:

@@ -1,7 +1,5 @@
 """The `hipnuc` driver. It decodes the stream of frames, checks them, and stores them in `signals.imu`."""
 
-import contextlib
-import functools
 import itertools
 import math
 import statistics
@@ -11,17 +9,16 @@ import msgspec
 
 from rtcontrol.errors import RunError
 from rtcontrol.files import Section, convert
-from rtcontrol.loop.device import Device, Wiring
-from rtcontrol_drivers.counters import CORRUPT, LOST, error_counters
-from rtcontrol_drivers.emulate import open_link
+from rtcontrol.loop.device import Wiring
+from rtcontrol_drivers.counters import CORRUPT, LOST
 from rtcontrol_drivers.faults import Faults, require_effective
-from rtcontrol_drivers.found import LISTENS, Found, Search
-from rtcontrol_drivers.imu.checks import require_consistent_attitude, require_imu_only
+from rtcontrol_drivers.found import Found, Search
+from rtcontrol_drivers.imu.checks import require_consistent_attitude
 from rtcontrol_drivers.imu.hipnuc import protocol
 from rtcontrol_drivers.imu.hipnuc.emulator import EmulatedHipnuc
 from rtcontrol_drivers.imu.hipnuc.protocol import DEGREE_RAD, FRAME_BYTES, G_M_S2, Decoder, Frame
-from rtcontrol_drivers.imu.serial_stream import drain, emulated_opener, find_baud, listen
-from rtcontrol_drivers.link import Line, SerialLink
+from rtcontrol_drivers.imu.serial_stream import StreamingImu, drain, find_line, listen
+from rtcontrol_drivers.link import Line, Link
 
 MAX_LINE_LOAD = 0.9  # The share of the serial line's capacity that the frames may use.
 # A frame with a larger acceleration or angular rate than these is corrupt. Both are far past any model's range.
@@ -58,54 +55,33 @@ class Settings(Section, frozen=True):
         return MAX_LINE_LOAD * 1e9 / (FRAME_BYTES * Line(self.port, self.baud).byte_ns)
 
 
-class Hipnuc(Device):
+class Hipnuc(StreamingImu):
     """A HiPNUC module. Each tick gets the newest attitude, and the mean gyro and accelerometer for that tick."""
 
-    gives_attitude = True
-    scan_order = LISTENS
+    part = "a HiPNUC"
     _last: Frame  # The frame that arrived most recently.
-    _just_prepared = False
     _offset_ns: int  # The host's time minus the device's time.
 
     def __init__(self, wiring: Wiring) -> None:
-        self._wiring = wiring
-        self._settings = convert(wiring.settings, Settings, wiring.where)
-        require_imu_only(wiring, "a HiPNUC")
-        settings = self._settings
-        imu = wiring.signals.imu
-        self._gyro = imu["gyro"][0]
-        self._accelerometer = imu["accelerometer"][0]
-        self._attitude = imu["attitude"][0]
-        self._stamp_ns = imu["stamp_ns"]
-        self._now_ns = wiring.clock.now_ns
-        self._errors = error_counters(wiring)
+        settings = convert(wiring.settings, Settings, wiring.where)
+        self._settings = settings
         line = Line(settings.port, settings.baud)
         self._wire_ns = round(FRAME_BYTES * line.byte_ns)
         self._window_ms = 2 * wiring.robot.period_ns / 1e6  # A tick averages no frames that are older than this.
-        self.link = open_link(wiring, line, settings.faults, lambda injector: EmulatedHipnuc.of(wiring, injector))
-        with contextlib.ExitStack() as opened:
-            opened.callback(self.close)
-            self._start()
-            opened.pop_all()
+        super().__init__(wiring, line, settings.faults, EmulatedHipnuc)
 
     @staticmethod
     def scan(search: Search) -> list[Found]:
         """Listen for frames at each of the usual baud rates. Nothing is written to the port."""
-        clock = search.clock
-        if search.wiring:
-            settings = convert(search.wiring.settings, Settings, search.wiring.where)
-            port = settings.port
-            opener = emulated_opener(functools.partial(EmulatedHipnuc.of, search.wiring), settings.baud, clock)
-        elif search.kind == "serial":
-            port = search.port
-            opener = functools.partial(SerialLink, clock=clock, where="scan")
-        else:
+
+        def hears_imu(link: Link) -> bool:
+            return protocol.has_frame(listen(link, search.clock))
+
+        line = find_line(search, Settings, EmulatedHipnuc, protocol.BAUDS, hears_imu)
+        if line is None:
             return []
-        baud = find_baud(port, protocol.BAUDS, opener, lambda link: protocol.has_frame(listen(link, clock)))
-        if baud is None:
-            return []
-        notes = [SLOW_BAUD_NOTE] if baud == protocol.FACTORY_BAUD else []
-        return [Found("imu", {"driver": "hipnuc", "port": port, "baud": baud}, notes=notes)]
+        notes = [SLOW_BAUD_NOTE] if line.baud == protocol.FACTORY_BAUD else []
+        return [Found("imu", {"driver": "hipnuc", "port": line.port, "baud": line.baud}, notes=notes)]
 
     def prepare(self) -> None:
         """Set the frame rate again, in case the module has restarted, and check its attitude."""
@@ -121,10 +97,6 @@ class Hipnuc(Device):
         if self._just_prepared:
             self._just_prepared = False
             self._catch_up()
-
-    def close(self) -> None:
-        """Release the port."""
-        self.link.close()
 
     def _catch_up(self) -> None:
         """Wait for a fresh frame. While other devices were set up, the port's buffer may have overflowed."""

@@ -1,7 +1,5 @@
 """The `witmotion` driver. It configures the module, decodes its stream, and stores the samples in `signals.imu`."""
 
-import contextlib
-import functools
 import math
 from typing import Annotated, Literal
 
@@ -9,18 +7,17 @@ import msgspec
 
 from rtcontrol.errors import RunError
 from rtcontrol.files import Section, convert
-from rtcontrol.loop.device import Device, Wiring
+from rtcontrol.loop.device import Wiring
 from rtcontrol.maths.rotations import from_rpy
-from rtcontrol_drivers.counters import CORRUPT, LOST, error_counters
-from rtcontrol_drivers.emulate import open_link
+from rtcontrol_drivers.counters import CORRUPT, LOST
 from rtcontrol_drivers.faults import Faults, require_effective
-from rtcontrol_drivers.found import LISTENS, Found, Search
-from rtcontrol_drivers.imu.checks import require_consistent_attitude, require_imu_only
-from rtcontrol_drivers.imu.serial_stream import drain, emulated_opener, find_baud, listen
+from rtcontrol_drivers.found import Found, Search
+from rtcontrol_drivers.imu.checks import require_consistent_attitude
+from rtcontrol_drivers.imu.serial_stream import StreamingImu, drain, find_line, listen
 from rtcontrol_drivers.imu.witmotion import protocol
 from rtcontrol_drivers.imu.witmotion.emulator import EmulatedWitmotion
 from rtcontrol_drivers.imu.witmotion.protocol import Decoder, Sample
-from rtcontrol_drivers.link import Line, Link, SerialLink
+from rtcontrol_drivers.link import Line, Link
 
 MIN_BAUD = 115_200  # This carries 200 samples a second, each with 2.9 ms on the wire.
 LISTEN_NS = 250_000_000  # Long enough for two samples at the factory's rate of 10 Hz.
@@ -44,37 +41,22 @@ class Settings(Section, frozen=True):
     faults: Faults = Faults()
 
 
-class Witmotion(Device):
+class Witmotion(StreamingImu):
     """A WitMotion module. Each tick gets the newest attitude, and the mean gyro and accelerometer for that tick.
 
     The stream has no usable time stamps, so a sample gets the time at which it is read, minus its time on the wire.
     """
 
-    gives_attitude = True
-    scan_order = LISTENS  # `rtcontrol scan` tries this driver before those that write to the port.
+    part = "a WitMotion module"
 
     def __init__(self, wiring: Wiring) -> None:
         settings = convert(wiring.settings, Settings, wiring.where)
-        require_imu_only(wiring, "a WitMotion module")
-        self._wiring = wiring
         self._settings = settings
-        imu = wiring.signals.imu
-        self._gyro = imu["gyro"][0]
-        self._accelerometer = imu["accelerometer"][0]
-        self._attitude = imu["attitude"][0]
-        self._stamp_ns = imu["stamp_ns"]
-        self._now_ns = wiring.clock.now_ns
-        self._errors = error_counters(wiring)
         line = Line(settings.port, settings.baud)
         self._wire_ns = round(protocol.SAMPLE_BYTES * line.byte_ns)
         self._last: Sample | None = None
         self._changed_ns = 0  # When a sample last differed from the one before it.
-        self._just_prepared = False
-        self.link = open_link(wiring, line, settings.faults, lambda injector: EmulatedWitmotion.of(wiring, injector))
-        with contextlib.ExitStack() as opened:
-            opened.callback(self.close)
-            self._start()
-            opened.pop_all()
+        super().__init__(wiring, line, settings.faults, EmulatedWitmotion)
 
     @classmethod
     def compile(cls, wiring: Wiring) -> None:
@@ -84,25 +66,15 @@ class Witmotion(Device):
     @staticmethod
     def scan(search: Search) -> list[Found]:
         """Listen for packets at each of the usual baud rates. Nothing is written to the port."""
-        clock = search.clock
-        if search.wiring:
-            settings = convert(search.wiring.settings, Settings, search.wiring.where)
-            port = settings.port
-            opener = emulated_opener(functools.partial(EmulatedWitmotion.of, search.wiring), settings.baud, clock)
-        elif search.kind == "serial":
-            port = search.port
-            opener = functools.partial(SerialLink, clock=clock, where="scan")
-        else:
-            return []
 
         def hears_imu(link: Link) -> bool:
-            return protocol.has_packets(listen(link, clock, LISTEN_NS))
+            return protocol.has_packets(listen(link, search.clock, LISTEN_NS))
 
-        baud = find_baud(port, protocol.BAUDS, opener, hears_imu)
-        if baud is None:
+        line = find_line(search, Settings, EmulatedWitmotion, protocol.BAUDS, hears_imu)
+        if line is None:
             return []
-        notes = [f"This baud rate is too slow. {RAISE_BAUD}, and scan again."] if baud < MIN_BAUD else []
-        return [Found("imu", {"driver": "witmotion", "port": port, "baud": baud}, notes=notes)]
+        notes = [f"This baud rate is too slow. {RAISE_BAUD}, and scan again."] if line.baud < MIN_BAUD else []
+        return [Found("imu", {"driver": "witmotion", "port": line.port, "baud": line.baud}, notes=notes)]
 
     def prepare(self) -> None:
         """Configure the module again, in case it has restarted, and check its attitude."""
@@ -118,10 +90,6 @@ class Witmotion(Device):
             self._catch_up()
         elif data := drain(self.link):
             self._decode(data)
-
-    def close(self) -> None:
-        """Release the port."""
-        self.link.close()
 
     def _catch_up(self) -> None:
         """Wait for a fresh sample. While other devices were set up, the port's buffer may have overflowed."""

@@ -3,71 +3,38 @@
 import math
 from collections.abc import Sequence
 
-from rtcontrol.loop.device import Wiring
-from rtcontrol.maths.rotations import to_rpy
-from rtcontrol_drivers.emulate import Emulator
-from rtcontrol_drivers.faults import FaultInjector
-from rtcontrol_drivers.imu.fusion import Fusion, SensorSpecs
+from rtcontrol.maths.rotations import Quaternion, Vector, to_rpy
+from rtcontrol_drivers.imu.emulated_stream import EmulatedStream
+from rtcontrol_drivers.imu.fusion import SensorSpecs
 from rtcontrol_drivers.imu.witmotion import protocol
 
 # The ranges are the maker's. The noise figures are typical for a module of this class.
 SPECS = SensorSpecs(math.radians(0.07), 0.02, math.radians(2000), 16 * 9.8)
 REST_RAD_S = math.radians(0.3)  # A real module reports exactly zero at rest. The threshold for rest is a guess.
-BOOT_NS = 500_000_000  # The time from a restart to the first packet.
 UNLOCKED_NS = 10_000_000_000  # How long the registers stay writable after the unlock command.
-MAX_BACKLOG_SAMPLES = 64  # After a long pause of the loop, only this many of the newest samples are emulated.
 RATES_HZ = {code: rate_hz for rate_hz, code in protocol.RATE_CODES.items()}
 
+FACTORY_RATE_HZ = 10
 FACTORY_TYPES = (protocol.ACCELERATION, protocol.ANGULAR_RATE, protocol.ANGLES, protocol.MAGNETIC_FIELD)
 FACTORY_REGISTERS = {
     protocol.CONTENT: protocol.content_bits(FACTORY_TYPES),
-    protocol.RATE: protocol.RATE_CODES[10],
+    protocol.RATE: protocol.RATE_CODES[FACTORY_RATE_HZ],
 }
 
 
-class EmulatedWitmotion(Emulator):
-    """An emulated WT901. When `tripped`, it restarts with its factory settings, as after a dip in its supply."""
+class EmulatedWitmotion(EmulatedStream):
+    """An emulated WT901. Its settings are registers, which can be written after the unlock command."""
 
-    def __init__(self, fusion: Fusion, now_ns: int, injector: FaultInjector | None = None) -> None:
-        self._fusion = fusion
-        self._injector = injector or FaultInjector()
-        self._tripped = False
-        self._received = b""
-        self._boot(ready_ns=now_ns + 1)
+    specs = SPECS
 
-    @classmethod
-    def of(cls, wiring: Wiring, injector: FaultInjector | None = None) -> "EmulatedWitmotion":
-        """Build a module that senses the simulated robot."""
-        return cls(Fusion.of(wiring, SPECS), wiring.clock.now_ns(), injector)
-
-    def feed(self, data: bytes, now_ns: int) -> bytes:
-        """Receive the host's bytes, and return all that the module has sent since the last call."""
-        return b"".join(reply for _, reply in self.replies(data, now_ns))
-
-    def replies(self, data: bytes, now_ns: int) -> list[tuple[int, bytes]]:
-        """Like `feed`, but return each sample's packets separately."""
-        was_tripped = self._tripped
-        self._tripped = self._injector.tripped("imu", now_ns)
-        if self._tripped and not was_tripped:
-            self._boot(ready_ns=now_ns + BOOT_NS)
-        period_ns = 10**9 // RATES_HZ.get(self.registers[protocol.RATE], 10)
-        self.due_ns = max(self.due_ns, now_ns - MAX_BACKLOG_SAMPLES * period_ns)
-        sent = []
-        while self.due_ns <= now_ns:
-            sent.append((0, self._pack_sample(self.due_ns)))
-            self.due_ns += period_ns
-        if self._injector.silent("imu", now_ns):
-            return []
-        self._obey(data, now_ns)
-        return sent
-
-    def _boot(self, ready_ns: int) -> None:
+    def _restore_factory_settings(self) -> None:
         self.registers = dict(FACTORY_REGISTERS)
-        self.due_ns = ready_ns
         self._locked_from_ns = 0
 
-    def _obey(self, data: bytes, now_ns: int) -> None:
-        self._received += data
+    def _period_ns(self) -> int:
+        return 10**9 // RATES_HZ.get(self.registers[protocol.RATE], FACTORY_RATE_HZ)
+
+    def _obey(self, now_ns: int) -> list[bytes]:
         while len(self._received) >= protocol.COMMAND.size:
             start, register, value = protocol.COMMAND.unpack_from(self._received)
             if start != protocol.COMMAND_START:
@@ -78,9 +45,9 @@ class EmulatedWitmotion(Emulator):
                 self._locked_from_ns = now_ns + UNLOCKED_NS
             elif now_ns < self._locked_from_ns:
                 self.registers[register] = value
+        return []  # The module answers no command.
 
-    def _pack_sample(self, at_ns: int) -> bytes:
-        gyro, accelerometer, attitude = self._fusion.sample(at_ns)
+    def _pack_sample(self, uptime_ns: int, gyro: Vector, accelerometer: Vector, attitude: Quaternion) -> bytes:
         if math.hypot(*gyro) < REST_RAD_S:
             gyro = (0.0, 0.0, 0.0)
         # The fourth value of most packets is the temperature or a version number, which is left at zero here.
