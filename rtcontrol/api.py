@@ -48,7 +48,9 @@ def start(
     measures a policy's height scan. `more` takes further fields of `Settings`.
     """
     if "command" in more:
-        raise InputError("start: a lasting `command` would go on if this program hung. Call `steer` instead.")
+        raise InputError(
+            "start: a fixed `command` would keep the robot walking if this program hung. Call `steer` instead."
+        )
     if not all(map(callable, (inputs or {}).values())):
         raise InputError("start: values in `inputs` would never change. Give a function that returns them.")
     if not (height_scan is None or callable(height_scan)):

@@ -17,14 +17,14 @@ NUMBER = re.compile(r"\s*[-+]?\.?\d[\d.,]*([eE][-+]?\d+)?\s*")  # Matches text t
 MAX_QUOTED_CHARACTERS = 100  # A longer line is quoted only around the error.
 # Each entry is a pattern for a faulty line, and the advice for that fault. The first pattern that matches is used.
 COMMON_MISTAKES = (
-    (r"^\s*(```|~~~)", "Remove that line, which is Markdown's."),
-    (r"^(<{7}|={7}|>{7})", "Finish the merge that left that line."),
+    (r"^\s*(```|~~~)", "Remove that line, which is Markdown and not TOML."),
+    (r"^(<{7}|={7}|>{7})", "That line marks a merge conflict. Finish the merge."),
     (r"^ *\t.*:", "Indent with spaces, not tabs."),
     (r'=\s*\[?"[^"]*\\', "Write a path with /, or in 'single quotes'."),
     (r"=\s*[-+]?\d+,\d+\s*(#|$)", "Write a decimal point, and no commas between thousands."),
     (r"=.*(?<![\w.])(\.\d|\d+\.(?!\d))", "Write a digit on both sides of the point, as in 0.5."),
     (r"=\s*(True|False|TRUE|FALSE)\b", "Write true and false in lower case."),
-    (r"^[\w.\s-]+=\s*(?!true|false|inf|nan)[A-Za-z/]", "Put text in quotes, and work any formula out."),
+    (r"^[\w.\s-]+=\s*(?!true|false|inf|nan)[A-Za-z/]", "Put text in quotes, and replace any formula with its result."),
 )
 
 

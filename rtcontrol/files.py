@@ -226,7 +226,9 @@ def require_writable(path: Path) -> None:
     """Raise InputError if `write_bytes` could not write `path`. Missing folders are fine: it creates them."""
     folder = next(filter(os.path.lexists, path.parents), path.parent)
     if not _is_writable_folder(folder):
-        raise InputError(f"{path}: cannot be written, since {folder} is read-only or no folder. Choose another place.")
+        raise InputError(
+            f"{path}: cannot be written, since {folder} is read-only or is not a folder. Choose another place."
+        )
 
 
 def _is_writable_folder(folder: Path) -> bool:

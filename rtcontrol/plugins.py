@@ -32,6 +32,6 @@ def load_plugin(kind: str, name: str, where: str) -> Any:
         return found[name].load()
     except ImportError as error:
         raise InputError(
-            f"{where}: the {kind} {name} is installed, but {found[name].module} cannot be imported ({error}). "
-            "Install what it lacks, or uninstall its package."
+            f"{where}: the {kind} {name} is installed, but {found[name].module} cannot be imported ({error}). Install "
+            "its missing dependency, or uninstall its package."
         ) from None

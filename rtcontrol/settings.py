@@ -93,18 +93,23 @@ class Settings(msgspec.Struct, frozen=True):
         if self.truth and self.backend != "emulate":
             raise InputError("--truth describes an emulated robot. Drop it, or add --emulate.")
         if self.fast and self.tune:
-            raise InputError("--fast leaves no time for tuning. Drop it, or --tune.")
+            raise InputError("--fast leaves no time for tuning. Drop --fast or --tune.")
         if self.fast and self.operator:
-            raise InputError("--fast leaves no time for an operator. Drop it, or --operator and --gamepad.")
+            raise InputError("--fast leaves no time for an operator. Drop --fast, or drop --operator and --gamepad.")
         if self.backend == "hardware":
             simulated: dict[str, object] = {"--fast": self.fast, "--randomize": self.randomize, "--push": self.pushes}
             simulated |= {"--slope": self.slope_deg, "--stairs": self.stairs_m, "--hang": self.hang}
             for key, (option, *_) in CONDITION_OPTIONS.items():
                 simulated[option] = getattr(self.conditions, key) is not None
             if used := [option for option, value in simulated.items() if value]:
-                raise InputError(f"{', '.join(used)}: only for a simulated robot. Drop that, or --hardware.")
+                raise InputError(
+                    f"{', '.join(used)}: only for a simulated robot. Drop that option, or drop --hardware."
+                )
             if self.command is not None and self.seconds is None:
-                raise InputError("--command holds for the whole run, so on hardware it needs --seconds. Add that.")
+                raise InputError(
+                    "--command holds for the whole run, so on hardware it needs --seconds. Add --seconds to limit the "
+                    "run."
+                )
 
     @property
     def planned_s(self) -> float | None:

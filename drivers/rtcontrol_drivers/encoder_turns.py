@@ -154,7 +154,7 @@ def take_known_pose(
         remaining_rad = abs(error_rad - offsets_rad[index])
         if remaining_rad > allowed_rad:
             found, allowed = (math.degrees(angle / joint.gear) for angle in (remaining_rad, allowed_rad))
-            misplaced.append(f"{name} is at least {found:.1f} degrees from it, and may be {allowed:.1f}")
+            misplaced.append(f"{name} is at least {found:.1f} degrees off, and only {allowed:.1f} are allowed")
         farthest_rad = max(abs(_actuator_rad(joint, limit) - offsets_rad[index]) for limit in joint.range_rad)
         if max_raw_rad[index] < farthest_rad < math.inf:
             raise RunError(

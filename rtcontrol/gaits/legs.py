@@ -63,8 +63,8 @@ def leg_tables(robot: Robot, default: Floats, where: str) -> tuple[Table, Table]
     """Return the four `Leg` records, and the `SolverSettings` for them. `default` has every joint's default value."""
     if missing := [name for name in LEGS if name not in robot.chains]:
         raise InputError(
-            f"{where}: {robot.name} has no chain called {', '.join(missing)}. "
-            "Give the robot file a [chains.NAME] table from the trunk to each foot."
+            f"{where}: {robot.name} has no chain called {', '.join(missing)}. For each leg, give the robot file a "
+            "[chains.NAME] table with the links from the trunk to the foot."
         )
     legs = np.zeros(len(LEGS), Leg.dtype)
     for leg, name in zip(legs, LEGS, strict=True):

@@ -175,7 +175,8 @@ class Wiring:
         assert self.world
         if name not in self.world.signals.blocks:
             raise InputError(
-                f"{self.robot.source}, inputs.{name}: nothing moves its emulated pins. Add geoms, whose contact does."
+                f"{self.robot.source}, inputs.{name}: nothing sets its emulated pins. Add `geoms`, the model's geoms "
+                "whose contact is to set them."
             )
         values: Floats = self.world.signals.blocks[name][0]
         return values
@@ -216,7 +217,7 @@ def rate_advice(robot: Robot, controller_rates_hz: Sequence[float], highest_hz: 
                 f" and timeout_s = {math.ceil(timeout_s * 1e3) / 1e3:g}" if timeout_s * 1e9 > robot.timeout_ns else ""
             )
             return f"Set rate_hz = {rate_hz:g}{also}."
-    return f"No rate_hz will do: the controller needs {step_hz:g} Hz, and the bus allows {highest_hz:.0f}."
+    return f"No rate_hz can work: the controller needs {step_hz:g} Hz, and the bus allows {highest_hz:.0f}."
 
 
 def require_devices(robot: Robot) -> None:

@@ -7,7 +7,7 @@ from rtcontrol.robot.schema import Robot
 def objections_to_adaptation(robot: Robot, name: str, contract: Contract) -> list[str]:
     """Return why the policy called `name` must not be armed on this robot, if it was adapted to another."""
     target = contract.adapted_to
-    advice = "Use the original policy, or adapt that to this robot with `rtcontrol adapt`."
+    advice = "Use the original policy, or adapt the original to this robot with `rtcontrol adapt`."
     if target is None:
         return []
     if target.robot != robot.name:

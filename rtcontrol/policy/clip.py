@@ -114,5 +114,5 @@ def decode_table(text: str, clip: Clip) -> Floats32:
     except (binascii.Error, ValueError):
         content = b""
     if len(content) != 4 * clip.frames * clip.width or zlib.crc32(content) != clip.checksum:
-        raise InputError("its clip does not have the size and the checksum that its contract states.")
+        raise InputError("its clip does not have the size and the checksum that its metadata states.")
     return np.frombuffer(content, "<f4").reshape(clip.frames, clip.width).astype(np.float32)

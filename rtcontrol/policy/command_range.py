@@ -23,8 +23,8 @@ MAX_YAW_RATE_RAD_S = 1.0
 MAX_OTHER_VALUE = 1.0  # For the values after vx, vy and the yaw rate, whose meaning only the policy knows.
 ASSUMED_LEG_M = 0.3  # For a robot file with no legs, no chains and no readable model.
 NO_RANGE_NOTE = (
-    "The policy states no command range, so each run will hold its commands to a walking pace for the robot's size. "
-    "To allow all that it was trained on, give [command] range = [LOW, HIGH] in the spec."
+    "The policy states no command range, so each run will limit its commands to a walking pace for the robot's size. "
+    "To allow the whole range that it was trained on, give [command] range = [LOW, HIGH] in the spec."
 )
 
 
@@ -61,8 +61,8 @@ def describe_cautious_range(name: str, contract: Contract) -> str:
     labels += [f"value {index + 1} {{:g}} to {{:g}}" for index in range(len(labels), len(low))]
     ranges = [label.format(*pair) for label, *pair in zip(labels, low, high, strict=False)]
     return (
-        f"{name} states no command range, so commands are held to {', '.join(ranges)}, from the robot's size and "
-        "its forward_m_s."
+        f"{name} states no command range, so commands are limited to {', '.join(ranges)}. These limits follow from "
+        "the robot's size and its forward_m_s."
     )
 
 

@@ -130,7 +130,7 @@ class Group(Section, frozen=True):
         if self.by is None and len(self.terms) > 1 and has_several_steps:
             raise ValueError('a history of several terms needs by = "term" or "frame": how training laid it out.')
         if self.by == "frame" and any(term.lags for term in self.terms):
-            raise ValueError('with by = "frame", all terms share the lags of the group. Remove those of the terms.')
+            raise ValueError('with by = "frame", all terms share the lags of the group. Remove `lags` from the terms.')
 
 
 class Command(Section, frozen=True):

@@ -58,7 +58,7 @@ def parse_policy(content: bytes, where: str) -> Policy:
     try:
         data = msgspec.json.decode(text, type=dict[str, Any])
     except (msgspec.DecodeError, RecursionError) as error:
-        raise InputError(f"{where}: its contract is damaged ({error}). Export it again.") from None
+        raise InputError(f"{where}: its metadata is damaged ({error}). Export it again.") from None
     check_format(data, FORMAT, where)
     contract = convert(data, Contract, where)
     try:
@@ -80,7 +80,7 @@ def _self_test(session: Any, contract: Contract) -> None:
     observations_fit = [len(row) for row in test.observations] == [contract.inputs] * steps
     actions_fit = [len(row) for row in test.actions] == [outputs] * steps
     if not (observations_fit and actions_fit):
-        raise InputError(f"its self-test does not fit a contract of {contract.inputs} inputs and {outputs} outputs.")
+        raise InputError(f"its self-test does not fit a network of {contract.inputs} inputs and {outputs} outputs.")
     expected = np.array(test.actions)
     found = run_sequence(session, contract.state, np.array(test.observations, np.float32), outputs)
     tolerance = SELF_TEST_TOLERANCE * abs(expected).max(initial=1)

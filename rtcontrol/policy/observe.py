@@ -204,7 +204,10 @@ def _input_columns(robot: Robot, signals: Signals, name: str, width: int) -> Int
     """Return the columns of a named input, or explain how to supply it."""
     input_spec = robot.inputs.get(name)
     if input_spec and input_spec.size != width:
-        raise InputError(f"{robot.source}, inputs.{name}: found {input_spec.size} values. Give the policy's {width}.")
+        raise InputError(
+            f"{robot.source}, inputs.{name}: found {input_spec.size} values, but the policy observes {width}. Make "
+            "the two agree."
+        )
     try:
         return signal_columns(signals, name, width, "the policy's input term")
     except InputError as error:

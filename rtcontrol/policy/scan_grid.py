@@ -42,7 +42,9 @@ class Grid(Section, frozen=True):
             if not abs(coordinate) <= MAX_EXTENT_M:
                 raise ValueError(f"the grid reaches {coordinate:g}. Expected metres, up to {MAX_EXTENT_M:g} each way.")
         if not -math.inf < self.reach_m[0] < self.reach_m[1]:
-            raise ValueError(f"reach_m is {list(self.reach_m)}. Expected the least height, and then the greatest.")
+            raise ValueError(
+                f"reach_m is {list(self.reach_m)}. Expected the lowest height first, and then the highest."
+            )
 
     @property
     def size(self) -> int:

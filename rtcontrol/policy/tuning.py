@@ -75,7 +75,9 @@ def changed(tuning: Tuning, changes: Mapping[str, float], offered: Sequence[str]
     """Return `tuning` with these values. Refuse a parameter that is not `offered`, and a value outside its bounds."""
     for name, value in changes.items():
         if name in PARAMETERS and name not in offered:
-            raise InputError(f"tune: {name} has no effect on this robot and controller. Tune: {', '.join(offered)}.")
+            raise InputError(
+                f"tune: {name} has no effect on this robot and controller. You can tune: {', '.join(offered)}."
+            )
         if name not in PARAMETERS:
             raise unknown("tune", "parameter", name, offered)
         _, low, high, _ = PARAMETERS[name]

@@ -55,7 +55,9 @@ class Actuator(ActuatorValues, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if (self.stall_torque_nm is None) != (self.free_speed_rad_s is None):
-            raise ValueError("stall_torque_nm and free_speed_rad_s are the two ends of one line. Give both or neither.")
+            raise ValueError(
+                "stall_torque_nm and free_speed_rad_s are the two ends of the torque-speed line. Give both or neither."
+            )
         for key, (low, high) in self.ranges.items():
             if key not in VALUE_KEYS:
                 raise ValueError(f"ranges has the key {key!r}. Expected any of {', '.join(VALUE_KEYS)}.")

@@ -29,8 +29,8 @@ class Coupling(Section, frozen=True):
         size = len(self.joints)
         if len(self.matrix) != size or any(len(row) != size for row in self.matrix):
             raise ValueError(
-                f"matrix is {self.matrix}. Expected {size} rows of {size}: a row for each motor, and a column for each "
-                "joint. Other numbers of motors than of joints, and linkages whose ratio varies, are not supported."
+                f"matrix is {self.matrix}. Expected {size} rows of {size}: a row for each motor, and a column for "
+                "each joint. There must be as many motors as joints, and the ratios must be constant."
             )
         for key in ("limits_rad", "max_speed_rad_s", "max_torque_nm"):
             if (count := len(getattr(self, key))) not in (0, size):

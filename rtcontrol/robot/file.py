@@ -46,7 +46,9 @@ def read_robot_file(path: Path) -> tuple[Robot, StatedValues]:
     if path.suffix.lower() in (".urdf", ".xacro", ".xml", ".mjcf"):
         raise InputError(f"{path}: expected a robot file, found a model. Draft one from it with `rtcontrol init`.")
     if path.suffix.lower() == ".onnx":
-        raise InputError(f"{path}: expected a robot file, found a policy. Name the robot, and give this to --policy.")
+        raise InputError(
+            f"{path}: expected a robot file, found a policy. Name the robot first, and give this file to --policy."
+        )
     data = read_toml(path)
     if not data:
         raise InputError(f"{path} is empty. Draft a robot file with `rtcontrol init`.")

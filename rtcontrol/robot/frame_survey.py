@@ -100,7 +100,7 @@ def _measure(model: Any, data: Any, robot: Robot, base: int, name: str) -> Frame
         joint_name = model.joint(joint).name
         if joint_name not in robot.joints:
             raise InputError(
-                f"{robot.model}: the way from the base to {name} leads through a joint that nothing reads "
+                f"{robot.model}: the chain from the base to {name} has a joint that is not in the robot file "
                 f"({joint_name or 'one with no name'}). Add it to the robot file as a hinge or a slide."
             )
         at_m = _rounded((data.xanchor[joint] - data.xpos[base]) @ base_axes)

@@ -40,7 +40,9 @@ class Input(Section, frozen=True):
         if bool(self.device) != bool(self.pins):
             raise ValueError("device and pins go together. Give both: the device's name, and a pin for each value.")
         if not (self.device or self.api or self.touching):
-            raise ValueError("nothing supplies it. Give device and pins, api = true, or for simulation geoms.")
+            raise ValueError(
+                "nothing supplies it. Give `device` and `pins`, or api = true. For simulation only, `geoms` is enough."
+            )
         if not 0 < self.size <= MAX_WIDTH:
             raise ValueError(f"found {self.size} values. Give a width from 1 to {MAX_WIDTH}.")
         require_distinct("pins", map(str, self.pins))
@@ -100,8 +102,8 @@ def how_to_supply(name: str, width: int, input_spec: Input | None) -> str:
     """Return the advice for a policy's `input` term that nothing supplies."""
     if input_spec is None:
         return (
-            f"Add [inputs.{name}] to the robot file, for {width} values: device and pins or api = true, and for "
-            "simulation the geoms whose contact they are."
+            f"Add [inputs.{name}] to the robot file, for {width} values. Give it `device` and `pins`, or api = true. "
+            "For simulation, also list as `geoms` the model's geoms whose contact it reports."
         )
     simulated = [] if input_spec.touching else [f"In simulation and training, it needs geoms in [inputs.{name}]."]
     real = (

@@ -6,15 +6,19 @@ from rtcontrol.errors import InputError
 from rtcontrol.robot.schema import Robot
 
 FOOT_WEIGHT = "foot_weight"  # The signal with each foot's share in the estimate. Adding it turns odometry on.
-DRAFT = "`rtcontrol init MODEL -o new.toml` drafts `feet`, `imu.position_m` and the [legs] tables, to be copied"
+DRAFT = (
+    "`rtcontrol init MODEL -o new.toml` drafts `feet`, `imu.position_m` and the [legs] tables, which you can copy "
+    "into the robot file"
+)
 
 
 def require_feet(robot: Robot) -> None:
     """Refuse a robot that names no feet, since its legs could not measure its velocity."""
     if not robot.feet:
         raise InputError(
-            f"The policy observes linear_velocity, which no sensor of {robot.name} measures; fed zeros, it would "
-            f"fall. Name the robot's `feet`, so that its legs can measure it: {DRAFT}. Or retrain without that term."
+            f"The policy observes linear_velocity, which no sensor of {robot.name} measures. With zeros in its place, "
+            "the robot would fall. Name the robot's `feet`, so that the velocity can be estimated from the legs: "
+            f"{DRAFT}. Or retrain without that term."
         )
 
 

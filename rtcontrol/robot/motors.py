@@ -142,8 +142,9 @@ def _motor_angle_limits(
         own_low, own_high = coupling.limits_rad[motor]
         if not own_low + STAND_CLEAR_RAD <= stand_rad <= own_high - STAND_CLEAR_RAD:
             raise ValueError(
-                f"standing turns it to {stand_rad:.3g} rad. Expected limits_rad to reach {STAND_CLEAR_RAD} rad past "
-                f"that on each side, found {own_low:g} to {own_high:g}. Correct them, or the joints' stand_rad."
+                f"it is at {stand_rad:.3g} rad in the standing pose. Expected limits_rad to reach {STAND_CLEAR_RAD} "
+                f"rad past that on each side, found {own_low:g} to {own_high:g}. Correct limits_rad, or the joints' "
+                "stand_rad."
             )
         low = max(low, own_low)
         high = min(high, own_high)

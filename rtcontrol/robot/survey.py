@@ -70,7 +70,7 @@ class _Survey:
         names = [model.joint(joint).name for joint, _ in path]
         if unread := [name or "one with no name" for name in names if name not in self._joint_names]:
             raise InputError(
-                f"{self._path}: the way from the IMU to {foot} leads through a joint that nothing reads "
+                f"{self._path}: the chain from the IMU to {foot} has a joint that is not in the robot file "
                 f"({', '.join(unread)}). Odometry needs each as a hinge or a slide in the robot file."
             )
         if not path:

@@ -74,7 +74,7 @@ def _load_choice(robot: Robot, given: str) -> Choice:
     except InputError as error:
         if Path(given).suffix or os.path.exists(given) or not robot.gaits:
             raise
-        raise InputError(f"{error} Or a gait of {robot.name}: {', '.join(robot.gaits)}.") from None
+        raise InputError(f"{error} Or name a gait of {robot.name}: {', '.join(robot.gaits)}.") from None
     return Choice(policy.name, policy.contract, policy)
 
 

@@ -51,7 +51,7 @@ class Gamepad:
             self._held_since = math.inf
             self._centred = False
             self._stop_steering()
-            self._controls.say(f"Found {pad.name}." if pad else "The gamepad is gone. The command is zero.")
+            self._controls.say(f"Found {pad.name}." if pad else "The gamepad has disconnected. The command is zero.")
 
     def _press(self, pressed: frozenset[str], held: frozenset[str], now_s: float) -> None:
         controls = self._controls

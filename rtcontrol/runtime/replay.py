@@ -207,8 +207,8 @@ def _require_same_signals(header: Header, rerun: Rerun, path: str | Path) -> Non
     for name in header.record.names or ():
         if name not in (rerun.dtype.names or ()) or rerun.dtype[name].shape != header.record[name].shape:
             raise InputError(
-                f"{path}: the log's signals differ from today's controller's, among them {name}. It was recorded by "
-                f"rtcontrol {header.release}: replay it with that release, and with the same gait."
+                f"{path}: the log's signals differ from those of this release's controller, among them {name}. It was "
+                f"recorded by rtcontrol {header.release}: replay it with that release, and with the same gait."
             )
 
 

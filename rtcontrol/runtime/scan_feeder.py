@@ -54,7 +54,7 @@ class ScanFeeder(threading.Thread):
                 if time.monotonic() >= next_note_s:
                     next_note_s = time.monotonic() + NOTE_EVERY_S
                     reason = str(error) if isinstance(error, InputError) else repr(error)
-                    self._supervisor.announce(message(f"A height scan was left out: {reason}"))
+                    self._supervisor.announce(message(f"A height scan was rejected: {reason}"))
             self._first_call_done.set()
             time.sleep(1 / MAX_RATE_HZ)
 

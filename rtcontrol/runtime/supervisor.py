@@ -349,7 +349,7 @@ class Supervisor:
         outcome.seconds = round((outcome.ticks + outcome.missed_ticks) * robot.period_ns / 1e9, 9)
         self.announce(event(Code.FAULT, cause))
         damping = f"Damping was sent for {RESCUE_S:g} s. " if damped else ""
-        self.announce(message(f"{damping}The devices' watchdogs are left to stop the robot."))
+        self.announce(message(f"{damping}Only the devices' watchdogs can stop the robot now."))
         has_servos = any(joint.drive == "position" for joint in robot.joints.values())
         if has_servos and self._driving() and not self.header.settings.read_only:
             self.announce(event(Code.SERVOS_MAY_HOLD))

@@ -52,11 +52,11 @@ def _describe_wait(name: str, clip: Clip, rate_hz: float, walker: Choice | None)
     exits = exits_for(clip, walker.fingerprint)
     if exits is None:
         return (
-            f"The clip {name} has no exits to {walker.name}, so a halt waits for its end: up to {wait}. "
-            "`rtcontrol exits` finds them."
+            f"The clip {name} has no exits to {walker.name}, so a halt waits for its end: up to {wait}. `rtcontrol "
+            "exits` finds the frames at which the clip can be left."
         )
     at_end = "" if clip.frames in exits.frames else " At its end, the clip's own policy keeps the robot up."
-    return f"A halt leaves the clip {name} for {walker.name} within {wait}.{at_end}"
+    return f"A halt switches from the clip {name} to {walker.name} within {wait}.{at_end}"
 
 
 def _describe_motion(robot: Robot, name: str, clip: Clip, table: Floats32, rate_hz: float) -> list[str]:
@@ -77,14 +77,15 @@ def _describe_motion(robot: Robot, name: str, clip: Clip, table: Floats32, rate_
             speeds.append(f"{joint_name} {speed:.1f} of {joint.max_speed_rad_s:g} rad/s at {frame / rate_hz:.2f} s")
     notes = []
     if angles:
-        notes.append(f"The clip {name} passes limits_rad, where the guard will hold it back: {_listed(angles)}.")
+        notes.append(f"The clip {name} passes limits_rad, so the targets will be clamped there: {_listed(angles)}.")
     if speeds:
-        notes.append(f"The clip {name} passes max_speed_rad_s, where the guard will hold it back: {_listed(speeds)}.")
+        notes.append(f"The clip {name} passes max_speed_rad_s, so the targets will be slowed there: {_listed(speeds)}.")
     fastest = int(abs(velocities[0]).argmax())
     if abs(velocities[0, fastest]) > MOVING_START_RAD_S:
         notes.append(
             f"The clip {name} starts in motion, with {clip.joints[fastest]} at {abs(velocities[0, fastest]):.1f} "
-            "rad/s, but the robot enters it from rest. Export it with a clip.start_s at which it stands still."
+            "rad/s, but the robot enters it from rest. Export it with clip.start_s set to a time at which the robot "
+            "stands still."
         )
     return notes
 

@@ -122,8 +122,8 @@ def _adopt_policy_gains(contract: Contract, joints: JointTables) -> None:
     limp = [name for name, joint in others.items() if joint["drive"] == "pd" and not joint["kp"]]
     if limp and set(contract.joints) <= set(joints):
         raise InputError(
-            f"The policy leaves {', '.join(limp)} alone, and the model gives no gains to hold them with. "
-            "Give each a position, kp and kd under [held] in the spec, and export again."
+            f"The policy does not drive {', '.join(limp)}, and the model has no gains to hold those joints with. Give "
+            "each a position, kp and kd under [held] in the spec, and export again."
         )
 
 

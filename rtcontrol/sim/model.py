@@ -103,9 +103,16 @@ def _find_robot(model: Any, robot: Robot) -> int:
     offered = [joint.name for joint in simple_joints(model)]
     for name in names:
         if name not in offered:
-            raise unknown(f"{robot.model} (set simulated = false if it is meant to lack one)", "joint", name, offered)
+            raise unknown(
+                f"{robot.model} (set simulated = false on a joint that the model is not meant to have)",
+                "joint",
+                name,
+                offered,
+            )
     if not names:
-        raise InputError(f"{robot.source}: no joint is simulated. Remove `simulated = false` from those in the model.")
+        raise InputError(
+            f"{robot.source}: no joint is simulated. Remove `simulated = false` from the joints that the model has."
+        )
     return find_base(model, [name for name in names if robot.joints[name].drive != "passive"] or names)
 
 

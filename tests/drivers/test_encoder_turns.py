@@ -80,7 +80,7 @@ def test_a_joint_over_a_quarter_of_a_turn_from_the_pose_is_refused(bench, case):
     rig, changes, turn_deg = ROTOR_ENCODERS[case]
     b = bench(rig, **changes)
     confirm_at(b, -0.9 + np.radians([0.3 * turn_deg, 0, 0]))
-    assert f"knee is at least {0.3 * turn_deg:.1f} degrees from it, and may be {turn_deg / 4:.1f}" in str(b.notes[-1])
+    assert f"knee is at least {0.3 * turn_deg:.1f} degrees off, and only {turn_deg / 4:.1f}" in str(b.notes[-1])
     assert len(b.device.needs_known_pose) == 3
     refusal(b)
 

@@ -146,7 +146,7 @@ def test_legs_come_from_the_model_if_the_file_has_none_and_refusals_give_the_fix
     signals, estimator = estimator_of(robot)
     signals.reading["velocity"] = 1.0
     assert abs(play(signals, estimator, 0.005)).max() > 0.1
-    with pytest.raises(InputError, match=r"nothing reads \(waist\)"):
+    with pytest.raises(InputError, match=r"not in the robot file \(waist\)"):
         estimator_of(edited(drafted, r"waist = .*?\n", ""))
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     with pytest.raises(InputError, match=r"\[legs\] table for left_foot, right_foot.*rtcontrol init"):

@@ -47,7 +47,7 @@ def test_a_command_past_the_cautious_range_is_refused(cli, files, speed):
     model, policy = files()
     result = cli("run", model, "--policy", policy, "--fast", "--command", speed, 0, 0)
     assert result.status == 2
-    assert "states no command range, so commands are held to vx -1 to 1 m/s" in result.err
+    assert "states no command range, so commands are limited to vx -1 to 1 m/s" in result.err
 
 
 def test_a_gait_is_bounded_too(cli):

@@ -59,15 +59,15 @@ def test_only_a_fresh_request_arms_and_the_operator_overrides_ros(tmp_path, monk
     with client_of(patient_robot(tmp_path), also=("sines",)) as ros:
         supervisor = ros.supervisor
         keyboard = Keyboard(Controls(supervisor, print))
-        assert "fresh word" in ros.send("arm")
+        assert "fresh token" in ros.send("arm")
         assert "expected one of" in ros.ask("confirm_support")
         for age_s in (-5, 5):
             text = f"arm {ros.token()}"
             assert "clocks" in ros.send(text, age_s)
-            assert "fresh word" in ros.send(text)
+            assert "fresh token" in ros.send(text)
         text = f"arm {ros.token()}"
         assert ros.send("halt", age_s=1e6) == "halt accepted."
-        assert "fresh word" in ros.send(text)
+        assert "fresh token" in ros.send(text)
         assert "unknown controller" in ros.ask("switch gallop")
         assert (supervisor.mode, supervisor.fault) == (Mode.OFF, None)
 

@@ -90,7 +90,7 @@ def test_rclpy_reads_every_topic_and_steers_a_simulated_robot(tmp_path):
             ros.await_text("/dog/mode_reply", "arm accepted.")
             ros.await_text("/dog/mode", "holding")
             ros.publish("/dog/mode_request", {"data": used})
-            ros.await_text("/dog/mode_reply", "arm refused: it must end with a fresh word")
+            ros.await_text("/dog/mode_reply", "arm refused: it must end with a fresh token")
             request("run")
             ros.await_text("/dog/mode_reply", "heights")  # The loop refuses to run without its input.
 

@@ -244,7 +244,7 @@ def test_the_briefing_names_the_wait_and_the_limits():
         choices = [Choice("walk", walker.contract, walker), Choice("kick", clip.contract, clip)]
         return tuple(map(" ".join, briefing(Bench().robot, choices, allowed_s)))
 
-    assert told(CLIP) == ("A halt leaves the clip kick for walk within 2.00 s.", "")
+    assert told(CLIP) == ("A halt switches from the clip kick to walk within 2.00 s.", "")
     assert "--allow-wait 3" in told(clip_policy([50, 151, FRAMES]))[1]
     assert not told(clip_policy([50, 151, FRAMES]), 3.0)[1]
     notes, objections = told(CLIP, walker=echo_policy(description="another walker"))

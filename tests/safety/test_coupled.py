@@ -235,11 +235,11 @@ def test_each_servo_freezes_near_its_own_reading_and_a_silent_one_where_it_was_s
         ({"matrix": [[1, 1], [2, 2]]}, r"couplings.ankle.*is singular.*\[\[1, 1\], \[1, -1\]\]"),
         ({"matrix": [[1, 1], [0, 0]]}, "is singular"),
         ({"matrix": [[1, 1], [1, 0.95]]}, "nearly singular.*is 78"),
-        ({"matrix": [[1, 1], [1, -1], [0, 1]]}, "2 rows of 2.*not supported"),
+        ({"matrix": [[1, 1], [1, -1], [0, 1]]}, "2 rows of 2.*as many motors as joints"),
         ({"matrix": [[9, 9], [1, -1]]}, "motor of pitch.*over a whole turn.*`gear`"),
         ({"max_torque_nm": [5]}, "one for each of the 2 motors"),
         ({"limits_rad": [[-30, 30]] * 2}, "degrees"),
-        ({"limits_rad": [[1, -1]] * 2}, "standing turns it to 0.1"),
+        ({"limits_rad": [[1, -1]] * 2}, "it is at 0.1 rad in the standing pose"),
         ({"joints": {"roll": {"drive": "torque"}}}, "differ in `drive`"),
     ],
 )

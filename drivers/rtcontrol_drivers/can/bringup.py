@@ -49,7 +49,7 @@ class Bringup:
             replies = self._disable(motor)
             if len(replies) == 1:
                 return replies[0][0]
-        raise self._refusal(motor, "is answered by more than one motor. Give each its own id, with its maker's tool.")
+        raise self._refusal(motor, "shares its id with another motor. Give each its own id, with its maker's tool.")
 
     def _check_replies_are_distinct(self, motors: list[Motor], reply_ids: list[int]) -> None:
         """Refuse a reply that another motor would take for a command, or that looks like another motor's reply."""
@@ -57,10 +57,15 @@ class Bringup:
         for (motor, reply_id), (other, other_reply_id) in itertools.permutations(mit_format, 2):
             if reply_id == other.id:
                 raise self._refusal(
-                    motor, f"replies on the id of {other.name}, which would take the reply for a command. Change one."
+                    motor,
+                    f"replies on the id of {other.name}, which would take the reply for a command. Change the id of "
+                    "one of the two motors.",
                 )
             if motor.model.family == DAMIAO and (reply_id, motor.id) == (other_reply_id, other.id & 0x0F):
-                raise self._refusal(motor, f"replies just as {other.name} does. Give it a Master ID of its own.")
+                raise self._refusal(
+                    motor,
+                    f"sends replies that cannot be told from those of {other.name}. Give it a Master ID of its own.",
+                )
 
     def _disable(self, motor: Motor) -> list[Frame]:
         """Disable a motor, and return every reply. The frame for a RobStride also clears its faults."""
@@ -100,7 +105,9 @@ class Bringup:
         if version and robstride_model(version) not in (None, name):
             found = robstride_model(version)
             raise self._refusal(
-                motor, f"is an {found} by its firmware, {_dotted(version)}. Correct `model` from {name}."
+                motor,
+                f"is an {found}, as its firmware version {_dotted(version)} shows, but the robot file says {name}. "
+                "Correct `model`.",
             )
         if name not in GAINS_FIXED_IN or motor.joint.drive != "pd":
             return
@@ -148,7 +155,9 @@ class Bringup:
 
     def _check_written(self, motor: Motor, name: str, found: float, expected: int) -> None:
         if found != expected:
-            raise self._refusal(motor, f"keeps its {name} at {found:g}, when told {expected}. Update its firmware.")
+            raise self._refusal(
+                motor, f"keeps its {name} at {found:g}, although {expected} was written. Update its firmware."
+            )
 
     def _ask_robstride(
         self, motor: Motor, frame_type: int, data: bytes, reply_type: int, listen_ns: int = 0

@@ -70,7 +70,10 @@ def read_bus(wiring: Wiring) -> tuple[BusSettings, list[Motor]]:
     if bus.interface not in can.VALID_INTERFACES:
         raise unknown(wiring.where, "interface", bus.interface, sorted(can.VALID_INTERFACES))
     if not wiring.joints or wiring.robot.imu.device == wiring.name:
-        raise InputError(f'{wiring.where}: a CAN bus serves joints, and no IMU. Give joints device = "{wiring.name}".')
+        raise InputError(
+            f'{wiring.where}: a CAN bus serves joints, and no IMU. Set device = "{wiring.name}" on its joints, and '
+            "not in [imu]."
+        )
     motors_by_id: dict[int, Motor] = {}
     for joint_index, (name, joint) in wiring.joints.items():
         where = f"{wiring.robot.source}, joints.{name}"
@@ -78,7 +81,7 @@ def read_bus(wiring: Wiring) -> tuple[BusSettings, list[Motor]]:
             raise InputError(f"{where}: id is {joint.id}. Give the motor's CAN id, from 1 to {RS_HOST - 1}.")
         if joint.id in motors_by_id:
             other = motors_by_id[joint.id].name
-            raise InputError(f"{where}: id {joint.id} is also that of {other}. Give each motor on a bus its own.")
+            raise InputError(f"{where}: id {joint.id} is also that of {other}. Give each motor on a bus its own id.")
         settings = _motor_settings(bus, joint, where)
         firmware = tuple(map(int, settings.firmware.split("."))) if settings.firmware else None
         motor = Motor(name, joint_index, joint.id, _find_model(settings, where), joint, firmware)
@@ -109,7 +112,10 @@ def _find_model(settings: MotorSettings, where: str) -> Model:
     """Return a joint's model, with any overrides from the robot file applied."""
     name = settings.model
     if name is None:
-        raise InputError(f"{where}: no model. Give the device, or this joint's settings, one of: {', '.join(MODELS)}.")
+        raise InputError(
+            f"{where}: no model is given. In the device's table or this joint's settings, set `model` to one of: "
+            f"{', '.join(MODELS)}."
+        )
     ranges = settings.ranges or Ranges()
     for model in MODELS.values():
         if model.name.lower() == name.lower():
@@ -127,8 +133,9 @@ def _check_joint_fits_model(motor: Motor, where: str) -> None:
     farthest_rad = max(abs(angle * joint.sign * joint.gear + joint.zero_rad) for angle in joint.range_rad)
     if joint.limits_rad != "none" and farthest_rad > model.position_rad:
         raise InputError(
-            f"{where}: its limits turn the motor {farthest_rad:.1f} rad from zero, and a {model.name} counts only "
-            f"to {model.position_rad:.1f}. `gear` must leave out the actuator's own gearbox. Correct it, or limits_rad."
+            f"{where}: its limits turn the motor {farthest_rad:.1f} rad from zero, and a {model.name} counts only to "
+            f"{model.position_rad:.1f}. `gear` must leave out the actuator's own gearbox. Correct `gear` or "
+            "limits_rad."
         )
     if joint.drive == "torque" and joint.max_torque_nm != "none" and joint.max_torque_nm / joint.gear > model.torque_nm:
         raise InputError(
@@ -149,7 +156,9 @@ def _check_gains(model: Model, gains: list[tuple[float, float]], where: str) -> 
                     f'steps of {step:.2g}. Change the gain, or run the PD law on the host with drive = "torque".'
                 )
         if model.family == DAMIAO and kp > 0 and kd == 0:
-            raise InputError(f"{where}: {source} kd is 0, with which a {model.name} can run away. Give it a kd.")
+            raise InputError(
+                f"{where}: {source} kd is 0, and without damping a {model.name} can run away. Set kd above 0."
+            )
 
 
 def _check_bus_load(bus: BusSettings, motors: list[Motor], wiring: Wiring) -> None:

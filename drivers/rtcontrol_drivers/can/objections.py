@@ -18,9 +18,9 @@ def objections(bus: BusSettings, motors: list[Motor], wiring: Wiring) -> Iterato
     without_watchdog = sorted({motor.model.name for motor in motors if motor.driven_without_watchdog})
     if unaccepted := [name for name in without_watchdog if name.lower() not in accepted]:
         yield (
-            f"{' and '.join(unaccepted)} motors have no watchdog that can be set over CAN, so they may keep their last "
-            "command if this computer dies. With an e-stop at hand, accept that: "
-            f"accept_no_watchdog = {json.dumps(without_watchdog)}"
+            f"{' and '.join(unaccepted)} motors have no watchdog that can be set over CAN, so they may keep their "
+            "last command if this computer dies. If you have an e-stop at hand and accept that risk, add this to the "
+            f"device's table: accept_no_watchdog = {json.dumps(without_watchdog)}"
         )
     for motor in motors:
         if motor.model.family == DAMIAO and motor.id > DM_MAX_ID:

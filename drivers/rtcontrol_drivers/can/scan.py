@@ -44,7 +44,9 @@ def _try_every_id(port: Port, clock: Clock, channel: str | int, bitrate: int) ->
         else:
             found.actuators.append(Actuator(motor_id))
             choices = f": one of {', '.join(models)}" if models else ""
-            found.notes.append(f"id {motor_id} does not tell its model. Add settings.model from its label{choices}.")
+            found.notes.append(
+                f"id {motor_id} does not report its model. Read the motor's label, and add settings.model{choices}."
+            )
     return [found] if found.actuators else []
 
 

@@ -82,4 +82,4 @@ def explain(status: int) -> str:
         causes = [FAULT_CODES[kind].get(code, f"fault {code}")]
     else:
         causes = [FAULT_BITS[kind].get(bit, f"fault bit {bit}") for bit in range(32) if code >> bit & 1]
-    return f"it reports {' and '.join(causes)}. Remove the cause, then acknowledge the fault."
+    return f"it reports {' and '.join(causes)}. Remove the cause, then clear the fault."

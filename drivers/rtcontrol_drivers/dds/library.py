@@ -78,8 +78,8 @@ def find_library() -> str:
     if name := ctypes.util.find_library("ddsc"):
         return name
     raise InputError(
-        "This needs the Cyclone DDS library. Install it with: pip install 'rtcontrol[dds]'. "
-        "Where that brings none, as on ARM with Python 3.13, use: sudo apt install libddsc0debian"
+        "This needs the Cyclone DDS library. Install it with: pip install 'rtcontrol[dds]'. Where that package has no "
+        "library, as on ARM with Python 3.13, use: sudo apt install libddsc0debian"
     )
 
 

@@ -77,7 +77,7 @@ class Bus:
                 self.clock.wait_until(self.clock.now_ns() + EEPROM_WRITE_NS)
             if needs_unlocking:
                 self.ensure(servo_id, "lock", 1)
-        raise RunError(f"does not take a new value for {name} (address {address}). Cycle its power.")
+        raise RunError(f"does not accept a new value for {name} (address {address}). Cycle its power.")
 
     def read(self, servo_id: int, address: int, size: int) -> bytes:
         """Return `size` bytes of the servo's control table."""

@@ -148,8 +148,8 @@ class Servos(Device):
     def _warn_of_voltage(self, row: int) -> None:
         self._has_warned_of_voltage = True
         self._warn_once(
-            f"{self._members[row].name} reports {self._codec.supply[row]['volts']:.1f} V, and its voltage is or was "
-            "outside its own limits. It keeps working. Check that the battery suits the servos."
+            f"{self._members[row].name} reports {self._codec.supply[row]['volts']:.1f} V, and warns that its supply "
+            "is or was outside its voltage limits. It keeps working. Check that the battery suits the servos."
         )
 
     def _require_wire_time(self, fast_read: bool) -> None:

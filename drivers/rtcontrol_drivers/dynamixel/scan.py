@@ -43,7 +43,10 @@ def scan(search: Search) -> list[Found]:
         search.progress(k / len(rates))
         found += scan_at(port, baud, open_link, search.clock)
     if len(found) > 1:
-        found[-1].notes.append("One port carries one protocol at one rate. Move these, or use --new-baud.")
+        found[-1].notes.append(
+            "All servos on a port need the same protocol and baud rate. Move these servos to another port, or use "
+            "--new-baud."
+        )
     return found
 
 
@@ -78,7 +81,9 @@ def identify(bus: Bus, ids: Iterable[int]) -> tuple[list[Actuator], list[str]]:
     answering, garbled = _sweep(bus, ids)
     models = {servo_id: bus.identify(servo_id) for servo_id in answering}
     unknown_ids = [servo_id for servo_id, model in models.items() if not model]
-    notes = [f"id {servo_id} is none of the models {', '.join(MODELS)}." for servo_id in unknown_ids]
+    notes = [
+        f"id {servo_id} is not a supported model. Expected one of {', '.join(MODELS)}." for servo_id in unknown_ids
+    ]
     for servo_id in garbled:
         if not bus.ping(servo_id, tries=2) and bus.heard_noise:
             notes.append(f"id {servo_id} gives a garbled answer. Two servos may share it: connect one at a time.")

@@ -82,7 +82,7 @@ def read_settings(wiring: Wiring) -> tuple[BusSettings, list[Member]]:
     for member in members:
         if by_id[member.id] is not member:
             raise InputError(
-                f"{where}: {member.name} and {by_id[member.id].name} both have id {member.id}. Give each its own."
+                f"{where}: {member.name} and {by_id[member.id].name} both have id {member.id}. Give each its own id."
             )
         if member.model.family is not first.model.family:
             raise InputError(
@@ -110,7 +110,7 @@ def _read_member(wiring: Wiring, bus: BusSettings, index: int) -> Member:
         raise InputError(f"{where}: found {'no id' if joint.id is None else joint.id}. Give its id, 0 to {MAX_ID}.")
     model_name = own.model or bus.model
     if not model_name:
-        raise InputError(f'{where}: no model. Add one to devices.{wiring.name}, such as model = "XM430-W350".')
+        raise InputError(f'{where}: no model is given. Add one to devices.{wiring.name}, such as model = "XM430-W350".')
     model = find_model(model_name, where if own.model else wiring.where)
 
     actuator_types = ["position", "passive"]

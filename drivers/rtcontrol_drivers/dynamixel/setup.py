@@ -213,8 +213,8 @@ def _goal_range(bus: Bus, member: Member) -> tuple[int, int]:
         low_rad = bus.family.angle_rad(low)
         high_rad = bus.family.angle_rad(high)
         raise RunError(
-            f"has position limits of its own, {low} to {high} ({low_rad:.2f} to {high_rad:.2f} rad), which the joint's "
-            "limits_rad go past. Narrow those, or widen the servo's."
+            f"has position limits of its own, {low} to {high} ({low_rad:.2f} to {high_rad:.2f} rad), which the "
+            "joint's limits_rad go past. Narrow limits_rad, or widen the servo's limits."
         )
     return low, high
 

@@ -87,7 +87,7 @@ class Bringup:
             raise RunError(
                 f"{self._wiring.where}: {max(count, 0)} devices answer on {self._chain.interface}, so there is no "
                 f"drive for {', '.join(missing)}. Check that the interface is up, and the power and cable of each "
-                "drive: one that is off hides all behind it."
+                "drive: a drive that is off also cuts off all the drives after it."
             )
         for axis in self._axes:
             slave = self._master.slaves[axis.id - 1]
@@ -95,7 +95,7 @@ class Bringup:
             if settings.vendor_id not in (None, slave.man) or settings.product_code not in (None, slave.id):
                 raise RunError(
                     f"{self.label(axis.id)} has vendor_id = 0x{slave.man:X} and product_code = 0x{slave.id:X}, which "
-                    "is another model than the robot file says. Correct those, or the order of the cables."
+                    "differ from the robot file's. Correct those keys, or the order of the cables."
                 )
 
     def _wait_for_state(self, state: int) -> None:
@@ -157,4 +157,4 @@ class Bringup:
         for position in (*reference, *(axis.id for axis in self._axes)):
             if ~features[position] & (HAS_CLOCK | HAS_64_BIT_CLOCK):
                 label = self.label(position)
-                raise RunError(f"{label} has no 64-bit distributed clock. Say distributed_clocks = false.")
+                raise RunError(f"{label} has no 64-bit distributed clock. Set distributed_clocks = false.")

@@ -45,7 +45,9 @@ class Sdo(Section, frozen=True):
         try:
             self.data()
         except (struct.error, OverflowError):
-            raise ValueError(f"value is {self.value}, which {self.type} cannot hold. Correct one of them.") from None
+            raise ValueError(
+                f"value is {self.value}, which {self.type} cannot hold. Correct `value` or `type`."
+            ) from None
 
     def data(self) -> bytes:
         """Return the value as the bytes that are sent."""
@@ -122,7 +124,10 @@ def read_chain(wiring: Wiring) -> tuple[ChainSettings, list[Axis]]:
     """Return the chain's settings and its axes, in the order of the chain. Raise InputError if they cannot work."""
     chain = convert(wiring.settings, ChainSettings, wiring.where)
     if not wiring.joints or wiring.robot.imu.device == wiring.name:
-        raise InputError(f'{wiring.where}: a chain serves joints, and no IMU. Give joints device = "{wiring.name}".')
+        raise InputError(
+            f'{wiring.where}: a chain serves joints, and no IMU. Set device = "{wiring.name}" on its joints, and not '
+            "in [imu]."
+        )
     drive_keys = DriveSettings.__struct_fields__
     defaults = {key.lower(): value for key, value in wiring.settings.items() if key.lower() in drive_keys}
     axes_by_id: dict[int, Axis] = {}
@@ -188,7 +193,9 @@ def _make_axis(name: str, joint_index: int, joint: Joint, settings: DriveSetting
         velocity_unit_rad_s = rpm * math.tau / 60
     farthest_rad = max(map(abs, joint.range_rad)) * joint.gear + abs(joint.zero_rad)
     if joint.limits_rad != "none" and farthest_rad / rad_per_count >= 1 << 31:
-        raise InputError(f"{where}: its limits are more counts than 32 bits hold. Check gear and counts_per_turn.")
+        raise InputError(
+            f"{where}: its limits, in encoder counts, do not fit in 32 bits. Check gear and counts_per_turn."
+        )
 
     target = {TORQUE_MODE: ["target_torque"], POSITION_MODE: ["target_position"]}.get(mode, [])
     needed_outputs = ["controlword", *target]
@@ -222,7 +229,8 @@ def _pdo_entries(
             return names[item.lower()]
         if not 0 < item < 1 << 32 or item & 0xFF not in (8, 16, 24, 32):
             raise InputError(
-                f"{where}: found 0x{item:X}. Expected a name, or index, subindex and 8 to 32 bits as in 0x60400010."
+                f"{where}: found 0x{item:X}. Expected an object's name, or its index, subindex and size (8 to 32 "
+                "bits) as one number, such as 0x60400010."
             )
         return item
 
@@ -231,5 +239,5 @@ def _pdo_entries(
         count = entries.count(as_entry(item))
         if count != 1:
             name = item if isinstance(item, str) else f"0x{item:08X}"
-            raise InputError(f"{where}: {name} is there {count} times. This joint needs it once.")
+            raise InputError(f"{where}: {name} is listed {count} times. This joint needs it listed once.")
     return entries

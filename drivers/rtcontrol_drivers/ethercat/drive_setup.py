@@ -44,8 +44,8 @@ def _map_pdo(mailbox: Mailbox, axis: Axis, key: str, assignment: int, pdo: int, 
     found = [mailbox.read(pdo, subindex + 1) for subindex in range(mailbox.read(pdo, 0))]
     if found != entries:
         raise RunError(
-            f"{mailbox.label} has another map in PDO 0x{pdo:04X} than the robot file. Choose another PDO, "
-            f"or say {key} = [{', '.join(f'0x{entry:08X}' for entry in found)}]."
+            f"{mailbox.label} maps other objects in PDO 0x{pdo:04X} than the robot file lists. Choose another PDO, or "
+            f"set {key} = [{', '.join(f'0x{entry:08X}' for entry in found)}]."
         )
 
 
@@ -95,8 +95,8 @@ def _set_torque_limit(mailbox: Mailbox, axis: Axis, rated_nm: float) -> None:
     except RunError:
         if must_limit:
             raise RunError(
-                f"{mailbox.label} has no torque limit (object 0x6072), so max_torque_nm cannot be kept in position "
-                'mode. Use drive = "torque", or limit the current with `sdo` and say max_torque_nm = "none".'
+                f"{mailbox.label} has no torque limit (object 0x6072), so max_torque_nm cannot be enforced in "
+                'position mode. Use drive = "torque", or limit the current with `sdo` and set max_torque_nm = "none".'
             ) from None
         return
     if found == 0 or (must_limit and found > limit):

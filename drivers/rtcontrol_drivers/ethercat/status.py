@@ -26,7 +26,7 @@ def explain(status: int) -> str:
     """Return what a status means and what to do about it, as text that follows the joint's name."""
     kind, detail = divmod(status, 1 << 32)
     if kind == DRIVE_FAULT:
-        return f"it reports {describe_error(detail)}. Remove the cause, then acknowledge the fault."
+        return f"it reports {describe_error(detail)}. Remove the cause, then clear the fault."
     if kind in (SWITCHED_OFF, NOT_ENABLED):
         found = f"is in the state {STATE_NAMES[detail]!r}. Check its motor supply and its STO input."
         if kind == SWITCHED_OFF:
@@ -38,4 +38,7 @@ def explain(status: int) -> str:
         return encoder_turns.POSE_LOST
     if kind == LEFT_OP:
         return f"it fell from OP to {describe_ethercat_state(detail >> 16, detail & 0xFFFF)}. Check the loop's timing."
-    return "it gave no fresh reading within the timeout, and the chain ends before it. Check its power and cable."
+    return (
+        "it gave no fresh reading within the timeout, and the chain is broken just before this drive. Check its power "
+        "and cable."
+    )

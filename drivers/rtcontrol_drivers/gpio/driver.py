@@ -54,7 +54,9 @@ class Gpio(Device):
         self._settings = convert(wiring.settings, Settings, wiring.where)
         inputs = wiring.inputs
         if wiring.joints or wiring.robot.imu.device == wiring.name or not inputs:
-            raise InputError(f'{wiring.where}: GPIO lines serve only inputs. Put device = "{wiring.name}" in one.')
+            raise InputError(
+                f'{wiring.where}: GPIO lines serve only inputs. Put device = "{wiring.name}" in an [inputs.NAME] table.'
+            )
         if analog := [name for name, input_spec in inputs.items() if input_spec.per_volt]:
             raise InputError(f"{wiring.robot.source}, inputs.{analog[0]}: a GPIO line is a switch. Remove per_volt.")
         pins = [str(pin) for input_spec in inputs.values() for pin in input_spec.pins]

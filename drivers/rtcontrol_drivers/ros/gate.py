@@ -172,9 +172,12 @@ class Gate:
             raise InputError("this needs --ros-control")
         # The token is spent first, so that a request which is refused now cannot take effect when it is repeated.
         if not (arguments and self._tokens.spend(arguments.pop())):
-            raise InputError("it must end with a fresh word from the topic mode_token")
+            raise InputError("it must end with a fresh token from the topic mode_token")
         if abs(request.age_s) > MAX_REQUEST_AGE_S:
-            raise InputError(f"it was sent {abs(request.age_s):.3g} s from now. Synchronize the computers' clocks")
+            raise InputError(
+                f"its time stamp is {abs(request.age_s):.3g} s away from this computer's time. Synchronize the "
+                "computers' clocks"
+            )
         if self._is_overridden():
             raise InputError("the operator has taken over")
         if bool(arguments) != (verb == "switch"):
@@ -197,7 +200,10 @@ class Gate:
         if request == Request.PARK and phase != Phase.HOLDING:
             raise InputError("halt the robot first, and wait until it stands still")
         if request == Request.ACKNOWLEDGE and phase != Phase.LIMP:
-            raise InputError("the robot is not limp in a fault. Only the operator may release servos that hold it up")
+            raise InputError(
+                "ROS may clear a fault only once the robot is limp. Only the operator may release servos that hold it "
+                "up"
+            )
 
     def _note_sent(self, verb: str, request_id: int) -> None:
         self._unanswered[request_id] = verb

@@ -40,8 +40,8 @@ class BridgeSettings:
             raise InputError(f"--ros-rate: found {self.rate_hz:g}. Expected 1 to {MAX_RATE_HZ} Hz.")
         if self.interface != LOOPBACK and (variable := _localhost_only_variable()):
             raise InputError(
-                f"--ros-interface {self.interface} opens the network, but {variable} keeps ROS to this computer. "
-                "Drop the option, or unset the variable."
+                f"--ros-interface {self.interface} opens the bridge to the network, but {variable} keeps ROS to this "
+                "computer. Drop the option, or unset the variable."
             )
 
     def in_namespace(self, name: str) -> str:

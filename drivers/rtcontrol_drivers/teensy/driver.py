@@ -36,7 +36,9 @@ EXPLANATIONS = {
     HOST_SILENT: "the Teensy got no command in time, and froze the servos. Check its cable and the host's load.",
     RESTARTED: "the Teensy has restarted. Check its power.",
     HUNG: "the Teensy's firmware hung, and its watchdog restarted it. Check its power, and flash it again.",
-    C.SERVO_DROPPED: "it fell silent, lost its torque or is out of its range. Check its power and cable.",
+    C.SERVO_DROPPED: (
+        "the servo stopped answering, turned its torque off or is out of its range. Check its power and cable."
+    ),
 }
 LATCH_STATUSES = {C.LATCH_ESTOP: ESTOP, C.LATCH_HOST_SILENT: HOST_SILENT}
 ORDERS = {Drive.OFF: C.ORDER_LIMP, Drive.ON: C.ORDER_FOLLOW, Drive.STOP: C.ORDER_HOLD, Drive.DAMP: C.ORDER_LIMP}
@@ -57,7 +59,7 @@ class TeensyDevice(Device):
     """A Teensy with its servos and analog inputs. See `Device` for when the loop calls each method."""
 
     # After a restart, the firmware cannot tell whether servos are holding.
-    start_warning = "Starting frees the Teensy's servos"
+    start_warning = "Starting makes the Teensy's servos limp"
     scan = staticmethod(scan.scan)
     scan_order = RECOGNISES
 

@@ -47,6 +47,6 @@ class HoldMarker:
         with contextlib.suppress(OSError):
             if state["phase"] == C.PHASE_UNCONFIGURED and not state["estop_opened"] and self._path.exists():
                 raise RunError(
-                    f"{connection.where}: an earlier run did not let the servos go, and the Teensy has restarted "
-                    f"since, so they may still hold. {HOW_TO_RELEASE} With no e-stop, delete {self._path}."
+                    f"{connection.where}: an earlier run ended without releasing the servos, and the Teensy has "
+                    f"restarted since, so they may still hold. {HOW_TO_RELEASE} With no e-stop, delete {self._path}."
                 )

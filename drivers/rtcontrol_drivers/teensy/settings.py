@@ -112,7 +112,9 @@ class BoardConfig:
         if wiring.robot.imu.device == wiring.name:
             raise InputError(f"{wiring.where}: imu.device names the Teensy, which reads no IMU. Name the IMU's device.")
         if not 0 < len(wiring.joints) <= C.MAX_SERVOS:
-            raise InputError(f"{wiring.where}: {len(wiring.joints)} joints name it. Expected 1 to {C.MAX_SERVOS}.")
+            raise InputError(
+                f"{wiring.where}: {len(wiring.joints)} joints name this device. Expected 1 to {C.MAX_SERVOS}."
+            )
         if settings.serial is not None and settings.port:
             raise InputError(f"{wiring.where}: found both serial and port. Keep one.")
         self.servos = self._servos()
@@ -162,7 +164,7 @@ class BoardConfig:
             if joint.drive != "position":
                 raise InputError(f'{where}: drive is {joint.drive!r}. Behind a Teensy, set it to "position".')
             if buses[uart].protocol == "ics" and (joint.id is None or joint.id > ics.MAX_ID):
-                raise InputError(f"{where}: its id is {joint.id}. Give the servo's, from 0 to {ics.MAX_ID}.")
+                raise InputError(f"{where}: its id is {joint.id}. Give the servo's id, from 0 to {ics.MAX_ID}.")
         dynamixels: dict[str, Member] = {}
         for uart, bus in buses.items():
             names = [name for name in uarts if uarts[name] == uart]
@@ -174,8 +176,8 @@ class BoardConfig:
             first = servos.setdefault((servo.bus.uart, servo.id), servo)
             if first is not servo:
                 raise InputError(
-                    f"{wiring.where}: {first.name} and {name} both have id {servo.id} on UART {servo.bus.uart}. "
-                    "Give each its own."
+                    f"{wiring.where}: {first.name} and {name} both have id {servo.id} on UART {servo.bus.uart}. Give "
+                    "each its own id."
                 )
         return list(servos.values())
 
@@ -212,7 +214,10 @@ class BoardConfig:
         if missing := [foot for foot in feet if foot not in settings.foot_loads]:
             raise InputError(f"{where}.foot_loads: no pin for {', '.join(missing)}. Give one for every foot.")
         if feet and not robot.foot_sensors:
-            raise InputError(f"{where}.foot_loads: the robot has no foot sensors. Add foot_sensors = true at the top.")
+            raise InputError(
+                f"{where}.foot_loads: the robot has no foot sensors. Add foot_sensors = true at the top of the robot "
+                "file."
+            )
         analogs = [settings.foot_loads[foot] for foot in feet]
         for name, input_spec in self._wiring.inputs.items():
             per_volt, zero_v = (

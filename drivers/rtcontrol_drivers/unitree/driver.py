@@ -288,7 +288,10 @@ class UnitreeRobot(Device):
         deadline_ns = self._now_ns() + PITCH_ROLL_NS
         while self._reports_linkages:
             if self._now_ns() > deadline_ns:
-                raise RunError(f"{self._wiring.where}: the robot stays in mode_pr 1. Restart it.")
+                raise RunError(
+                    f"{self._wiring.where}: the robot stays in mode_pr 1, in which it reports the ankle motors' "
+                    "angles and not pitch and roll. Restart it."
+                )
             self._exchange.write_command(False)
             self._send_command()
             self._follow(self._survey())

@@ -24,7 +24,9 @@ TEXTS = {
         "the robot's clock went backward, or its mode_machine changed. It has restarted, or a second robot is on "
         "this network."
     ),
-    OTHER_CONTROLLER: "another controller has begun to send commands, so ours have stopped. End that program.",
+    OTHER_CONTROLLER: (
+        "another controller has begun to send commands, so rtcontrol has stopped sending. End that program."
+    ),
 }
 
 

@@ -51,7 +51,9 @@ class StateListener:
         frames = {family: Frame(STATE_DTYPES[family]) for family in FAMILIES}
         takers = {family: self.readers[family].taker(frame.wire) for family, frame in frames.items()}
         ticks_ms: dict[Family, list[int]] = {family: [] for family in FAMILIES}
-        self.problem = "no robot's states arrive. Check its power and cable, and that this is a model with the SDK."
+        self.problem = (
+            "no robot's states arrive. Check the robot's power and cable, and that this model supports Unitree's SDK."
+        )
         unpack(*frames["go"].arguments)  # The first call compiles `unpack`, so make it before the timeout starts.
         deadline_ns = self._clock.now_ns() + LISTEN_NS
         while (left_ns := deadline_ns - self._clock.now_ns()) > 0:

@@ -55,7 +55,10 @@ class OtherControllers:
         for _ in range(CHECK_ATTEMPTS):
             if (name := self._switcher.running_controller()) is not None:
                 return name
-        self._wiring.warn("The robot's motion switcher does not answer, so only the traffic shows who is in control.")
+        self._wiring.warn(
+            "The robot's motion switcher does not answer, so another controller can be detected only by the commands "
+            "that it sends."
+        )
         return None
 
     def _release(self, name: str) -> None:

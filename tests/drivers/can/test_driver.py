@@ -111,7 +111,7 @@ def test_a_damiao_id_that_would_garble_its_state_is_refused(bench):
         ("RS02", (0, 2, 3, 4), "has firmware 0.2.3.4, and an RS02 before 0.2.3.6 applies kp and kd 42% too strongly"),
         ("RS01", (0, 1, 3, 3), "has firmware 0.1.3.3, and an RS01 before 0.1.3.4"),
         ("RS02", None, "does not report its firmware version"),
-        ("RS03", (0, 6, 0, 2), "is an RS06 by its firmware"),
+        ("RS03", (0, 6, 0, 2), "is an RS06, as its firmware version"),
     ],
 )
 def test_a_robstride_with_wrong_gains_or_of_another_model_is_refused_by_its_firmware(bench, model, firmware, words):
@@ -165,7 +165,7 @@ def test_gs_usb_is_never_given_the_timeout_that_blocks_for_ever(monkeypatch):
 def test_two_motors_with_one_id_are_refused(bench):
     b = bench("RS02")
     b.motors["hip"].id = b.motors["knee"].id
-    assert refusal(b).startswith("knee (id 2 on bus) is answered by more than one motor")
+    assert refusal(b).startswith("knee (id 2 on bus) shares its id with another motor")
 
 
 def test_replies_that_could_be_mistaken_are_refused(bench):
@@ -182,7 +182,7 @@ def test_a_watchdog_that_does_not_stick_is_refused(bench):
 
     b = bench("RS02")
     b.motors["hip"].registers = Deaf(b.motors["hip"].registers)
-    assert "keeps its watchdog at 0, when told 2000" in refusal(b)
+    assert "keeps its watchdog at 0, although 2000 was written" in refusal(b)
 
 
 def test_three_makes_share_a_bus_and_an_old_command_never_acts(bench):

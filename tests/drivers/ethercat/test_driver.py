@@ -27,7 +27,7 @@ STANDING = [joint["stand_rad"] for joint in JOINTS.values()]
         ({"device": {"counts_per_turn": 1e10}}, "32 bits"),
         ({"device": {"interface": "a" * 16}}, "interface"),
         ({"device": {"outputs": ["controlword", "target_torq"]}}, "Did you mean 'target_torque'"),
-        ({"device": {"outputs": ["controlword", "target_position"]}}, "target_torque is there 0 times"),
+        ({"device": {"outputs": ["controlword", "target_position"]}}, "target_torque is listed 0 times"),
         ({"device": {"inputs": [0x6041]}}, "found 0x6041"),
         ({"device": {"sdo": [{"index": 0x6073, "type": "u8", "value": 256}]}}, "u8 cannot hold"),
         ({"joints": {"hip": {"drive": "pd"}}}, "takes no gains"),
@@ -74,7 +74,7 @@ def test_a_torque_offset_that_another_program_left_does_not_act(bench, factory):
 @pytest.mark.parametrize("features", [0x00, 0x04], ids=["none", "32 bits"])
 def test_a_clock_that_cannot_be_followed_is_refused(bench, factory, features):
     factory(features=features)
-    with pytest.raises(RunError, match=r"hip .* no 64-bit distributed clock. Say distributed_clocks = false"):
+    with pytest.raises(RunError, match=r"hip .* no 64-bit distributed clock. Set distributed_clocks = false"):
         bench()
 
 
