@@ -58,7 +58,7 @@ def test_only_a_certain_weakness_is_made_up_for(dog, ends, kp):
         ((10, 2.0), (20, 0.3), 19, None),
         ((20, 2.0), (20, 0.3), 20, None),
         ((20, 2.0), (19, 0.3), 20, "more often"),
-        ((20, 0.3), (20, 0.3), 20, "no calmer"),
+        ((20, 0.3), (20, 0.3), 20, "neither shakes less"),
         ((10, 2.0), (20, 0.3), 18, "half the delay"),
     ],
 )

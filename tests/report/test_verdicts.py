@@ -146,7 +146,7 @@ def test_an_unasked_turn_is_reported(as_hardware, trot):
     records = records.copy()
     records["body"]["gyro"][:, 2] += 0.147  # 84 degrees in 10 s.
     found = causes(as_hardware(header, records))["off_command"]
-    assert found.parts == ("turning rate",) and "unasked turn of 4" in found.text
+    assert found.parts == ("turning rate",) and "uncommanded turn of 4" in found.text
 
 
 def test_a_robot_that_does_not_advance_is_reported_from_its_legs(as_hardware, trot):

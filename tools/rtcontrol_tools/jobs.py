@@ -66,7 +66,9 @@ def _process_pool(workers: int) -> Iterator[Callable[[Callable[[], T]], Future[T
         try:
             yield pool.submit
         except BrokenProcessPool:
-            raise RunError("a worker was killed. If memory ran out, use fewer: set OMP_NUM_THREADS.") from None
+            raise RunError(
+                "a worker was killed. If memory ran out, set OMP_NUM_THREADS to use fewer workers."
+            ) from None
         except BaseException:  # Leaving the block would otherwise wait for every job to end.
             for worker in multiprocessing.active_children():
                 if worker not in others:

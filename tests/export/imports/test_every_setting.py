@@ -103,7 +103,7 @@ def test_another_files_gains_do_not_hide_an_unknown_actuator(desk):
 def test_an_agent_file_of_an_unknown_trainer_is_not_passed_over(desk):
     write_run(desk, env=ISAAC, agent={"trainer": "mine", "clip": 1})
     spec = ORDER + 'network.normalizer = "none"\n'
-    assert "../params/agent.yaml: This file lies with the run" in desk.refusal(SOURCE, spec)
+    assert "../params/agent.yaml: This file is in the run's folder" in desk.refusal(SOURCE, spec)
     desk.policy(SOURCE, spec + 'dismiss = ["../params/agent.yaml"]')
 
 

@@ -42,7 +42,7 @@ def test_mjlabs_metadata(desk):
 
 def test_metadata_that_leaves_doubt(desk):
     desk.linear("old.onnx", 10, 2, **{key: text for key, text in METADATA.items() if "terms" not in key})
-    assert "differ on their order" in desk.refusal("old.onnx", "rate_hz = 50")
+    assert "do not agree on the order" in desk.refusal("old.onnx", "rate_hz = 50")
     desk.linear("dance.onnx", 12, 2, anchor_body_name="torso_link", **METADATA)
     assert "clip.file" in desk.refusal("dance.onnx", "rate_hz = 50")
     desk.linear("linkage.onnx", 12, 2, **METADATA | {"joint_names": "hip,rod,knee", "default_joint_pos": "0,0,0"})

@@ -31,9 +31,12 @@ def outcome(comparison: Comparison, out: Path) -> str:
     """Return the sentences that say whether the adapted policy was written."""
     if comparison.objection:
         return f"No policy was written, because {comparison.objection}."
-    words = f"Wrote {out}. These figures are simulated, so make its first steps on a tether."
+    words = f"Wrote {out}. These figures are simulated, so keep the robot on a tether for its first steps."
     if comparison.adapted.up < comparison.ideal.up - 1:
-        words += " It is better, but it still falls: lessen the robot's delay, or train on its actuator file."
+        words += (
+            " The new policy is better, but it still falls. Reduce the robot's delay, or train again with the robot's "
+            "actuator file."
+        )
     return words
 
 

@@ -55,7 +55,7 @@ class Comparison(msgspec.Struct, frozen=True):
             return "it does not stay up more often than the original"
         improvement = badness(self.original, self.ideal) - badness(self.adapted, self.ideal)
         if self.adapted.up == self.original.up and improvement < MIN_IMPROVEMENT:
-            return "it is no calmer and no nearer to the ideal speed than the original"
+            return "it neither shakes less than the original nor comes nearer to the ideal robot's speed"
         if self.adapted_milder.up < self.ideal.up - SPARE_FALLS:
             return "it falls if the actuators turn out to have half the delay and full strength"
         return None
@@ -147,7 +147,7 @@ def _require_adaptable(robot: Robot, choice: Choice, delay_s: float | None) -> P
             "Measure them with `rtcontrol identify`, or state their delay with --delay SECONDS."
         )
     if not choice.contract.joints:
-        raise InputError(f"{choice.name} only tunes a gait, and drives no joint itself. Train it anew instead.")
+        raise InputError(f"{choice.name} only tunes a gait, and drives no joint itself. Train it again instead.")
     return choice.policy
 
 

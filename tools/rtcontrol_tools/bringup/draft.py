@@ -54,7 +54,7 @@ def init(source: str, output: Path | None = None, model: Path | None = None) -> 
         raise unknown(problem, "robot", source, named)
     if model and path.parent != READY:
         ready = ", ".join(name for name, each in named.items() if each.parent == READY)
-        raise InputError(f"--model goes only with a ready robot ({ready}). Drop it, or name one of those.")
+        raise InputError(f"--model goes only with a ready robot ({ready}). Drop --model, or name one of those robots.")
     output = output or Path(f"{path.stem}.toml")
     if output.suffix.lower() != ".toml":
         raise InputError(f"--output {output}: expected the name of a robot file, which ends in .toml.")
@@ -160,8 +160,8 @@ def _with_limits(robot: Robot, speeds_rad_s: dict[str, float], size: plausible.S
     ]
     if unlimited := [name for name, joint in joints.items() if joint.limits_rad == "none"]:
         notes.append(
-            f"Nothing limits the angle of {', '.join(unlimited)}: the model's range is missing, reversed, or past a "
-            "turn, as if in degrees. Give each its limits_rad, unless it is a wheel."
+            f"Nothing limits the angle of {', '.join(unlimited)}: the model's range is missing, reversed, or over a "
+            "whole turn, as if it were in degrees. Give each its limits_rad, unless it is a wheel."
         )
     return replace(robot, joints=joints), notes
 

@@ -36,7 +36,14 @@ def check_wake_up(ticks: Table, robot: Robot) -> list[Finding]:
     if late_ns <= LATE_SHARE * robot.period_ns:
         return []
     text = f"One tick in 100 starts {late_ns / 1e6:.2f} ms late, in a period of {robot.period_ns / 1e6:g} ms."
-    return [Finding("wake_up", "warning", text, "Give the loop real-time rights, and end other busy programs.")]
+    return [
+        Finding(
+            "wake_up",
+            "warning",
+            text,
+            "Allow the loop real-time scheduling (see docs/guides/safety.md), and end other busy programs.",
+        )
+    ]
 
 
 def check_drivers_needs(robot: Robot) -> list[Finding]:
@@ -68,7 +75,9 @@ def check_watchdogs(robot: Robot, moving: bool) -> list[Finding]:
     by_torque = tuple(name for wiring, name in without_watchdog if wiring.robot.joints[name].drive == "torque")
     if moving and by_torque:
         text = f"Nothing was moved: if this check were killed, the last torque would stay on at {listed(by_torque)}."
-        findings.append(Finding("unguarded_torque", "problem", text, 'For --move, set drive = "pd" there.', by_torque))
+        findings.append(
+            Finding("unguarded_torque", "problem", text, 'For --move, set drive = "pd" on those joints.', by_torque)
+        )
     return findings
 
 

@@ -75,7 +75,7 @@ def check_imu_delay(delay_s: float | None) -> list[Finding]:
     if delay_s < LATE_S:
         return []
     text = f"The IMU is late: its gyro responds {delay_s * 1e3:.0f} ms after the joints' readings do."
-    fix = "Raise its output rate, and look for a filter in it or a queue in its link. Or train with that delay."
+    fix = "Raise its output rate, and look for a filter in it or a queue in its connection. Or train with that delay."
     return [Finding("imu_delay", "problem" if delay_s > VERY_LATE_S else "warning", text, fix, ("the IMU",))]
 
 

@@ -50,7 +50,7 @@ def with_measured_poses(robot: Robot, model: Any) -> tuple[Robot, list[str]]:
     if found is None:
         return robot, [
             *notes,
-            f"No rest pose was found that this robot stays put in once it is limp. {MUST_BE_SUPPORTED}",
+            f"No rest pose was found in which this robot stays still once it is limp. {MUST_BE_SUPPORTED}",
         ]
     rest, lower_s = found
     joints = {}

@@ -73,7 +73,7 @@ def check_stopping(robot: Robot, contract: Contract) -> list[Finding]:
         return []
     if not trials.stays_up(halted):
         text = "A halt would hold a fixed pose, but in simulation the robot topples or sags in it when pushed."
-        fix = "Set stands = false, so that it balances under its policy instead. Or correct its pose and its kp."
+        fix = "Set stands = false, so that it balances under its policy instead. Or correct stand_rad and kp."
         return [Finding("cannot_stand", "problem", text, fix)]
     if not robot.has_rest_pose:
         return []

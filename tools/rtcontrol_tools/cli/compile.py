@@ -46,4 +46,4 @@ def compile(
     elif result.kernels:
         print(f"Compiled {result.kernels} kernels in {result.seconds:.0f} s, into {result.cache}.")
     else:
-        print(f"Nothing to compile: {result.cache} has it all.")
+        print(f"Nothing to compile: all the kernels are already in {result.cache}.")

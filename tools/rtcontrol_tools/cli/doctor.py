@@ -21,7 +21,7 @@ def doctor(
     truth: str | None = None,
     json: bool = False,
 ) -> int:
-    """Check the robot file, the policy, the computer, the buses and the robot, and give each finding its fix.
+    """Check the robot file, the policy, the computer, the buses and the robot, and say how to fix each problem.
 
     Parameters
     ----------
@@ -70,7 +70,8 @@ def _lines(checkup: "Checkup") -> list[str]:
         lines.append(f"The IMU responds {_milliseconds(checkup.imu_delay_s)} after the joints.")
     if checkup.observations:
         lines.append(
-            f"The least usual value of each observed term, as the network gets it, against {checkup.compared_with}:"
+            f"For each observation term, the value that differs most from {checkup.compared_with}, as the network "
+            "gets it:"
         )
     for fit in checkup.observations:
         lines.append(

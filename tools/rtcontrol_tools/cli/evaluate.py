@@ -28,7 +28,7 @@ def evaluate(
     runs
         How many runs for each condition, in place of the paper's number.
     plot
-        Where to save the plot: a .png, .svg or .pdf. By default, in your state folder.
+        Where to save the plot: a .png, .svg or .pdf. By default, in ~/.local/state/rtcontrol/plots.
     json
         Print the result as one JSON object.
     """

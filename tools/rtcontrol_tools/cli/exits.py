@@ -20,7 +20,7 @@ def exits(
     force: bool = False,
     json: bool = False,
 ) -> None:
-    """Find, in simulation, the frames at which a clip can be left for a walking policy.
+    """Find, in simulation, the frames at which a walking policy can take over from a motion clip.
 
     Parameters
     ----------
@@ -51,8 +51,15 @@ def exits(
         print(json_module.dumps(result | {"longest_wait_s": found.longest_wait_s}))
         return
     print(f"Found {len(frames)} exits to {found.exits.walker} among {found.frames} frames, in {found.trials} trials.")
-    consent = " Arming needs --allow-wait for that." if found.longest_wait_s > ALLOWED_WAIT_S else ""
+    consent = (
+        " To arm with so long a wait, give `run` the option --allow-wait."
+        if found.longest_wait_s > ALLOWED_WAIT_S
+        else ""
+    )
     print(f"A halt waits for at most {found.longest_wait_s:.2f} s.{consent}")
     if found.frames not in frames:
-        print("The walker cannot take over at the clip's end, so there the clip's own policy will keep the robot up.")
+        print(
+            "The walking policy cannot take over at the clip's end, so there the clip's own policy will keep the "
+            "robot up."
+        )
     print(f"Wrote {output}.")

@@ -40,7 +40,7 @@ def export(
     output
         The policy file to write.
     spec
-        A TOML file, or a shipped spec's name, with what the run's files do not say. Without one, export drafts it.
+        A TOML file, or a shipped spec's name, with the settings that the run's files lack. By default, one is drafted.
     check
         A trace (.npz) from the training environment, to compare the whole controller with.
     tolerance

@@ -35,7 +35,7 @@ def identify(
     output
         The actuator file to write. By default, the one beside the robot, which the simulator uses.
     emulate
-        Practise on emulated devices. What this saves counts only under --emulate.
+        Practise on emulated devices. The file that this saves is used only under --emulate.
     hardware
         Move the real robot. This is the default without --from.
     truth

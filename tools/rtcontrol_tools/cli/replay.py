@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 def replay(log: Path, /, *, policy: str | None = None, save: Path | None = None, json: bool = False) -> int:
-    """Run a log through the controller again, and confirm every command.
+    """Run a log through the controller again, and check that it gives the same commands.
 
     Parameters
     ----------

@@ -52,7 +52,7 @@ def run(
     video: Path | None = None,
     ros_options: RosOptions = NO_ROS,
 ) -> int:
-    """Run the controller.
+    """Run a policy or a gait on a simulated, emulated or real robot.
 
     Parameters
     ----------
@@ -81,13 +81,13 @@ def run(
     gamepad
         As --operator, with a gamepad too. It needs no terminal.
     read_only
-        Run everything, but keep the actuators limp. A simulated robot hangs.
+        Run everything, but keep the actuators limp. A simulated robot is held in the air.
     allow_wait
-        How many seconds a halt may have to wait for a clip's next exit. A longer wait prevents arming.
+        How many seconds a motion clip may play on after a halt is requested. A clip that needs longer prevents arming.
     tune
         Allow the controller to be tuned while it runs. Only hardware needs this.
     log
-        Where to write the MCAP log. By default, in your state folder.
+        Where to write the MCAP log. By default, in ~/.local/state/rtcontrol/logs.
     json
         Print the result as one JSON object.
     fast
@@ -95,7 +95,7 @@ def run(
     seed
         The random seed. The same seed gives the same result in a --fast run.
     randomize
-        Add random external forces, and noise and offsets to the sensors.
+        Add random external forces and sensor errors, and vary the masses, ground friction, gains and delay.
     slope
         Lay a ramp of this many degrees, 2 m long and 0.5 m ahead, with a platform after it.
     stairs
@@ -103,9 +103,9 @@ def run(
     hang
         Hold the robot in the air.
     push
-        AT VX VY: after AT seconds, add that velocity. May be repeated.
+        AT VX VY: after AT seconds, change the base's velocity by VX and VY, in m/s. May be repeated.
     delay
-        Make every simulated actuator obey this many seconds late.
+        Delay every simulated actuator's commands by this many seconds.
     gain
         Make every simulated actuator give this share of the torque that it is asked for.
     friction
@@ -125,7 +125,7 @@ def run(
     """
     backend = chosen_backend(sim, emulate, hardware)
     if hardware and video:
-        raise InputError("--video films the simulator. Drop it, or --hardware. To see a real robot, use --view.")
+        raise InputError("--video films the simulator. Drop --video or --hardware. To see a real robot, use --view.")
     if video and log and (log.absolute() == video.absolute() or os.path.exists(log)):
         raise InputError(f"--log {log}: the video is filmed from the log, which needs a new file of its own.")
     if view and fast:
@@ -134,7 +134,7 @@ def run(
     if bridge_settings and fast:
         raise InputError("--ros publishes a run in real time. Drop --fast.")
     if ros_options.ros_steer and command is not None:
-        raise InputError("--command holds for the whole run, so ROS could not steer. Drop it, or --ros-steer.")
+        raise InputError("--command holds for the whole run, so ROS could not steer. Drop --command or --ros-steer.")
     settings = Settings(
         robot,
         backend=backend,

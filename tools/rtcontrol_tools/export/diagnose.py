@@ -108,8 +108,8 @@ def observation(wiring: Wiring, values: list[Value], pair: Pair) -> str:
 def network(pair: Pair) -> str:
     """Explain a difference in a network's output."""
     return _plain_mistake(pair, list(range(len(pair.names))), 0, "the output") or (
-        "The network itself differs, if the trace has its input and that agrees. Compare the activation, the "
-        "normaliser and the checkpoint, and record the deterministic action from a fresh state."
+        "If the trace has the network's input, and that input agrees, then the network itself differs. Compare the "
+        "activation, the normaliser and the checkpoint, and record the deterministic action from a fresh state."
     )
 
 
@@ -136,7 +136,10 @@ def targets(contract: Contract, actions: Floats, pair: Pair) -> str:
             )
         if (our_fit := pair.fit(computed, action)) is not None:
             return f"The values fit an offset: `default` plus action.offset should be {offset:g}, not {our_fit[1]:g}."
-        return f"The trace has plainly {offset:g} + {scale:g} x action: no blend, filter, rate limit or target_clip."
+        return (
+            f"The trace's target is simply {offset:g} + {scale:g} x action, with no blend, filter, rate limit or "
+            "target_clip."
+        )
     if (fit := pair.fit(target[1:], action[1:], action[:-1])) is not None and (scale := fit[0] + fit[1]):
         return f"The values fit action.blend = {fit[0] / scale:.4g}, with action.scale = {scale:.4g}."
     if (fit := pair.fit(target[1:], action[1:], target[:-1])) is not None:
@@ -158,7 +161,8 @@ def _history_mistake(pair: Pair, values: list[Value], columns: list[int], full_f
     traced = pair.traced[full_from:]
     if full_from and len(computed) and not pair.wrong[full_from:].any():
         return (
-            f"Only the first {full_from} ticks differ: the history's `fill` is wrong, or the trace is not from a reset."
+            f"Only the first {full_from} ticks differ: the history's `fill` is wrong, or the trace does not start at "
+            "a reset."
         )
     lags = list(dict.fromkeys(values[column].lag for column in columns))
     if len(lags) < 2:

@@ -145,7 +145,8 @@ def _check_stiffness_of_other_modes(tables: Tables, joints: list[str], found: Fi
         elif stiffness[joint] == found.values["kp"][joint]:
             stiffness[joint] = Unknown(
                 f"{found.origin['kp']} gives a stiffness of {stiffness[joint]:g} to a joint that is driven by {mode}, "
-                "which pulled it towards a fixed angle. A policy here cannot do that. Give kp = 0 to go without."
+                "which pulled it towards a fixed angle. A policy here cannot do that. Give kp = 0 to export it "
+                "without that stiffness."
             )
 
 

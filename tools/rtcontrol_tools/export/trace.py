@@ -22,7 +22,9 @@ class Trace:
         self._arrays = read_arrays(path)
         results = [self._arrays[name] for name in ("action", "joint_target") if name in self]
         if not results:
-            raise InputError(f"{path} has neither `action` nor `joint_target`, so nothing to compare. Record both.")
+            raise InputError(
+                f"{path} has neither `action` nor `joint_target`, so there is nothing to compare. Record both."
+            )
         self.ticks = len(np.atleast_1d(results[0]))
         if not 2 <= self.ticks <= MAX_TICKS:
             raise InputError(f"{path} has {self.ticks:,} ticks. Expected 2 to {MAX_TICKS:,}; 200 are plenty.")

@@ -33,8 +33,8 @@ def export_tuned(log_path: Path, output: Path, force: bool = False) -> tuple[Pol
     loaded = log.header.controllers[last["tick"]["controller"]]
     if not loaded.policy:
         raise InputError(
-            f"{log_path}: the gait {loaded.name} was in charge, and it has no policy file. "
-            f"Its tuning was {describe(tuning)}: multiply kp and kd in the robot file by those factors."
+            f"{log_path}: the gait {loaded.name} was running at the end, and it has no policy file. Its tuning was "
+            f"{describe(tuning)}: multiply kp and kd in the robot file by those factors."
         )
     original = parse_policy(loaded.policy, f"the policy in {log_path}")
     contract = tuned_contract(log.header.robot, original.contract, tuning)

@@ -83,7 +83,8 @@ def require_fit(wiring: Wiring, nets: dict[str, Net], where: str) -> None:
         taken = {whole.terms[value.term].name for value in values if value.column is None}
         if too_late := taken - ready:
             raise InputError(
-                f"{where}: {name} takes the output of {too_late.pop()}. List that earlier under [networks]."
+                f"{where}: {name} takes the output of {too_late.pop()}. Under [networks], list each network before "
+                "those that take its output."
             )
         ready.add(name)
         used |= taken

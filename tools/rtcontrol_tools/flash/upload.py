@@ -99,7 +99,9 @@ def _choose_model(found: UsbBoard | None, board: str | None, image: Path | None,
     if board is not None and (board := board.lower()) not in MODELS.values():
         raise unknown("--board", "board", board, MODELS.values())
     if found and not found.model and not found.in_bootloader:
-        raise InputError(f"Teensy {found} is not a 4.0 or a 4.1. If it is, press its button and give --board.")
+        raise InputError(
+            f"Teensy {found} does not seem to be a 4.0 or a 4.1. If it is one, press its button and give --board."
+        )
     built_for = image_model(image) if image else None
     model = (found.model if found else None) or board
     if model is None and dry_run:

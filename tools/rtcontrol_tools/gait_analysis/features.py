@@ -149,7 +149,10 @@ def learn(
 ) -> tuple[Model, dict[str, Any]]:
     """Return the model with `latent` neurons, and figures that compare it with other widths and with PCA."""
     if not 1 <= latent <= MIDDLE or seed < 0:
-        raise InputError(f"Found --latent {latent} and --seed {seed}. Expected 1 to {MIDDLE}, and 0 or more.")
+        raise InputError(
+            f"Found --latent {latent} and --seed {seed}. Expected --latent from 1 to {MIDDLE}, and a --seed of 0 or "
+            "more."
+        )
     widths = sorted({latent, *SWEPT_WIDTHS})
     started_s = time.process_time()
     models = train(recording, widths, seed, progress)

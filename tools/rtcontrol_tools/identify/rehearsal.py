@@ -58,7 +58,7 @@ def rehearse(robot: Robot) -> Rehearsal:
     names = np.array(list(world.robot.joints))
     is_servo = np.array([joint.drive == "position" for joint in world.robot.joints.values()])
     torque_limits = np.where(is_servo, math.inf, TORQUE_SHARE * joint_specs(world.robot)["max_torque"])
-    objection = "no joint has both a gain and room to move"
+    objection = "no joint has both a kp and room to move"
     for _ in range(ATTEMPTS):
         if not plan.amplitude_rad.any():
             break

@@ -79,11 +79,14 @@ def judge(robot: Robot, joints: dict[str, Actuator], playbacks: list[Playback]) 
     ]
     objection = None
     if not error_rad <= max(MAX_SHARE * target_rad, CLOSE_RAD):
-        objection = f"The targets alone predict the positions nearly as well, within {target_rad * 1e3:.1f} mrad."
+        objection = (
+            f"Simply taking each position to equal its target predicts nearly as well, within {target_rad * 1e3:.1f} "
+            "mrad."
+        )
     elif error_rad > WORSE_THAN_IDEAL * ideal_rad + SAME_RAD:
         objection = "Ideal actuators predict the positions better."
     elif unexplained:
-        objection = f"It does not explain the motion of {', '.join(unexplained)}."
+        objection = f"The fit does not explain the motion of {', '.join(unexplained)}."
     return Identification(
         robot=robot.name,
         good=objection is None,

@@ -74,8 +74,11 @@ def _open_lines(result: Identification) -> list[str]:
             low = round(factor * min(low for low, _ in ranges), 5)
             high = round(factor * max(high for _, high in ranges), 5)
             where = f"at {len(ranges)} of {len(result.joints)} joints"
-            reason = " A gain may stand for a wrong mass in the model." if key == "gain" else ""
+            reason = " A wrong mass in the model can look like a wrong gain." if key == "gain" else ""
             lines.append(f"  {heading}: {low:.3g} to {high:.3g}, {where}.{reason}")
     if not lines:
-        return ["The data leave none of these values open."]
-    return ["The data leave the values with a ? open. The file keeps each one's range:", *lines]
+        return ["The data determine all of these values."]
+    return [
+        "The data do not determine the values that are marked with ?. The file keeps each one's possible range:",
+        *lines,
+    ]

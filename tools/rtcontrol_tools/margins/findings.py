@@ -30,7 +30,7 @@ def check_margins(robot_file: str, policy: str | None, emulate: bool) -> list[Fi
     delay = margins.margins["delay_s"]
     delay_s = delay.robot or 0.0
     if delay.falls_at is None:
-        return [Finding("margins", "note", f"{text} None falls with up to {delay.tried_to * 1e3:.0f} ms of delay.")]
+        return [Finding("margins", "note", f"{text} No run falls with up to {delay.tried_to * 1e3:.0f} ms of delay.")]
     text += f" The delay is {delay_s * 1e3:.0f} ms, and falls start at {delay.falls_at * 1e3:.0f} ms."
     if (delay.falls_at - delay_s) * choice.contract.rate_hz < THIN_MARGIN_STEPS:
         return [Finding("margins", "warning", text, ADAPT)]

@@ -42,7 +42,10 @@ def verdict(margins: Margins) -> list[str]:
     lines = [f"With ideal actuators, {describe_result(margins.ideal)}."]
     if margins.identified is None:
         if falls(margins.ideal):
-            lines.append("It falls even so. If it was not adapted to a late robot, check its export and the model.")
+            lines.append(
+                "The policy falls even with ideal actuators. Unless it was adapted to a robot with delay, check its "
+                "export and the model."
+            )
         return lines
     lines.append(f"With this robot's actuators, {describe_result(margins.identified)}.")
     if margins.from_identified:
@@ -62,9 +65,9 @@ def margins_page(margins: Margins, sweeps: Sequence[Sweep]) -> str:
     for index, sweep in enumerate(sweeps):
         _plot_sweep(figure.add_subplot(2, 4, index + 1), sweep, margins.margins[sweep.key], margins.ideal)
     method = (
-        f"Each point is {margins.ideal.runs} simulated runs of {margins.seconds:g} s. Blue is the shake, and above the "
-        f"dotted line it is over {SHAKING:g} times the ideal robot's. Red is the share of runs that fell. "
-        "Green marks the identified robot."
+        f"Each point is {margins.ideal.runs} simulated runs of {margins.seconds:g} s. Blue is the shake, and the "
+        f"dotted line marks {SHAKING:g} times the ideal robot's shake. Red is the share of runs that fell. Green "
+        "marks the identified robot."
     )
     title = f"Margins of {margins.policy} on {margins.robot}"
     return page(title, [*verdict(margins), method], margins_table(margins, sweeps), figure)

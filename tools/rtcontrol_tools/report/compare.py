@@ -186,7 +186,7 @@ def _compare_outcomes(first: Summary, second: Summary) -> list[Finding]:
         if problems:
             causes = tuple(dict.fromkeys(problem.cause for problem in problems))
             text = f"Only {name} has this problem: {problems[0].text}"
-            more = f"The findings of {name} list more that only {name} has." if len(causes) > 1 else ""
+            more = f"The findings of {name} list further problems that only {name} has." if len(causes) > 1 else ""
             findings.append(Finding("one_sided_problem", "warning", text, more, causes))
     if first.imu_delay_s is not None and second.imu_delay_s is not None:
         later_s = second.imu_delay_s - first.imu_delay_s
@@ -224,7 +224,10 @@ def _compare_joints(walk: _Walk, other: _Walk, name: str, other_name: str) -> li
     if slower := [joint for joint, seconds in extra_s.items() if seconds > SLOWER_S]:
         extra_ms = statistics.median(extra_s[joint] for joint in slower) * 1e3
         text = f"In {name}, the position lags the command by {extra_ms:.0f} ms more at {listed(slower)}."
-        fix = "A delay, a lower gain or more friction can do this. `rtcontrol doctor --move` measures the first two."
+        fix = (
+            "A delay, a lower gain or more friction can do this. `rtcontrol doctor --move` measures the delay and the "
+            "gain."
+        )
         findings.append(Finding("slower", "warning", text, fix, tuple(slower)))
 
     if shaky := [joint for joint in shared if walk.shake_rad[joint] > max(SHAKIER * other.shake_rad[joint], SHAKE_RAD)]:
@@ -246,7 +249,10 @@ def _compare_joints(walk: _Walk, other: _Walk, name: str, other_name: str) -> li
             f"{name} tracks its commands less well at {listed(worse)}: the error is up to "
             f"{walk.error_rad[worst] * 1e3:.0f} mrad, against {other.error_rad[worst] * 1e3:.0f} mrad in {other_name}."
         )
-        fix = "A delay, a lower gain, more friction or more load can do this. The Joints table has the first two."
+        fix = (
+            "A delay, a lower gain, more friction or more load can do this. The Joints table shows the delay and the "
+            "gain."
+        )
         findings.append(Finding("worse_tracking", "warning", text, fix, tuple(worse)))
     return findings
 

@@ -84,7 +84,7 @@ def coverage(summary: Summary, why_no_imu_fit: str) -> tuple[list[str], list[str
     """What this log allowed the checks to examine, and what it did not, as two lists of phrases."""
     if not summary.ticks:
         return [], []
-    checked = ["faults", "falls in every mode", "the IMU's signs of life, units and axes", "the joints' limits"]
+    checked = ["faults", "falls in every mode", "the IMU's fresh samples, units and axes", "the joints' limits"]
     not_checked = []
 
     def account(subject: str, possible: object, reason: str) -> None:

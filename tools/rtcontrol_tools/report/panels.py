@@ -36,7 +36,7 @@ def state_lines(records: Table, header: Header) -> dict[Line, Floats]:
     statuses = falls.clip_statuses(records)
     tilt = Panel(
         "Motion",
-        "Tilt" if statuses is None else "Tilt, from the clip's during a clip",
+        "Tilt" if statuses is None else "Tilt (during a clip, relative to the clip)",
         "degrees",
         limit=math.degrees(robot.max_tilt_rad),
     )

@@ -49,7 +49,8 @@ def report(
     paths = [Path(log) for log in logs]
     if len(paths) not in (1, 2) or len(csv_paths) not in (0, len(paths)):
         raise InputError(
-            f"Found {len(paths)} logs and {len(csv_paths)} CSV files. Give one or two logs, and a file for each."
+            f"Found {len(paths)} logs and {len(csv_paths)} CSV files. Give one or two logs and, if --csv names files, "
+            "one for each log."
         )
     opened = [Log(path) for path in paths]
     target = Path(page_path or paths[-1].with_name("-vs-".join(path.stem for path in paths) + ".html"))

@@ -33,7 +33,7 @@ def live_view(supervisor: Supervisor, rows: int) -> Text:
     if state.bus_errors:
         lines.append(Text(_bus_errors(state), "yellow" if any(state.bus_errors.values()) else ""))
     if state.mode == Mode.FAULT and header.settings.attended:
-        lines.append(Text("Support the robot before Backspace or Start clears this: held servos let go.", "red"))
+        lines.append(Text("Support the robot before Backspace or Start clears this: the servos go limp.", "red"))
     lines += _joint_table(header, state, rows - len(lines))
     return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
 

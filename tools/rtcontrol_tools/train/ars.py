@@ -49,7 +49,10 @@ class Recipe(SlopeRecipe, frozen=True, kw_only=True):
 
     def __post_init__(self) -> None:
         if self.kept > self.directions:
-            raise ValueError(f"kept is {self.kept}, of {self.directions} directions. Expected no more than those.")
+            raise ValueError(
+                f"kept is {self.kept}, but directions is {self.directions}. Expected kept to be no larger than "
+                "directions."
+            )
         for name in self.ranges.keys() - SHAPE_LIMITS.keys():
             raise unknown("ranges", "parameter", name, SHAPE_LIMITS)
 
@@ -93,7 +96,9 @@ def contract_of(recipe: Recipe, robot: Robot) -> Contract:
     """
     gait_only = gait_contract(robot, recipe.gait)
     if gait_only.gait is None or gait_only.gait.name != "crawl":
-        raise InputError(f"gait: {recipe.gait} is no crawl, and ARS tunes only that. Name one of the robot's crawls.")
+        raise InputError(
+            f"gait: {recipe.gait} is not a crawl, and ARS can tune only a crawl. Name one of the robot's crawls."
+        )
     parameters = convert(gait_only.gait.parameters, Parameters, f"{robot.source}, gaits.{recipe.gait}")
     top_m_s = parameters.stride_m / (2 * parameters.shift_s + 4 * parameters.swing_s)
     terms = [

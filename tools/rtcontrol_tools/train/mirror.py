@@ -102,7 +102,10 @@ class Mirror:
                 self.side[first] = 1
                 self.side[first + width // 2] = COSINE_SHARE
         if not self.side.any():
-            raise InputError("mirror: the gait's clock tells the sides apart, so observe its `phase` or `stimulus`.")
+            raise InputError(
+                "mirror: mirroring needs the gait's clock to tell which side is stepping. Add its `phase` or "
+                "`stimulus` to the observation."
+            )
 
     def second_half(self, observations: Floats32) -> Mask:
         """Return a mask of the robots that are in the second half of the gait cycle."""
@@ -141,7 +144,9 @@ class Mirror:
                 )
             reflection = Reflection.of(order, [1] * len(names))
         else:
-            raise InputError(f"mirror: the {term.name or term.source} term has no known mirror image. Remove one.")
+            raise InputError(
+                f"mirror: the {term.name or term.source} term has no known mirror image. Remove that term, or `mirror`."
+            )
         scale = numbers(term.scale, names, "scale")
         offset = numbers(term.offset, names, "offset")
         scale_is_symmetric = (scale == scale[reflection.sources]).all()

@@ -110,7 +110,10 @@ def _read_with_bases(path: Path, ancestors: tuple[Path, ...], files_read: list[P
     if path.resolve() in ancestors:
         raise InputError(f"{path}: the recipes that `base` names lead back to this one. Remove one of them.")
     if len(files_read) > MAX_BASES:
-        raise InputError(f"{files_read[0]}: over the limit of {MAX_BASES} bases, with those of its bases. Join some.")
+        raise InputError(
+            f"{files_read[0]}: over the limit of {MAX_BASES} bases, counting the bases of its bases. Merge some of "
+            "those recipes."
+        )
     files_read.append(path)
     as_written = read_toml(path)
     if not as_written:

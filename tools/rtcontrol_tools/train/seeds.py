@@ -72,7 +72,9 @@ def train_seeds(
     A seed that has finished is not trained again.
     """
     if recipe.seed + count > SEED_LIMIT:
-        raise InputError(f"--seeds {count} from the seed {recipe.seed} would pass {SEED_LIMIT - 1}. Lower --seed.")
+        raise InputError(
+            f"--seeds {count} from the seed {recipe.seed} would pass {SEED_LIMIT - 1}, the largest seed. Lower --seed."
+        )
     load_algorithm(recipe.algorithm).check(recipe)
     recipes = [replace(recipe, seed=recipe.seed + index) for index in range(count)]
     every_run = [LocalRun(each, parent / runs.default_folder(each).name, device, wandb) for each in recipes]

@@ -165,7 +165,7 @@ class PageOperator:
             case Untune() if controls.tuning_ranges:
                 supervisor.untune()
             case _:
-                raise InputError("This run does not take that from the page.")
+                raise InputError("This run does not accept that request from the page.")
 
     def keep_steering(self) -> None:
         """Repeat the page's command, which would otherwise expire."""

@@ -163,7 +163,7 @@ class ClipBuilder:
         kept = [column for column, joint in enumerate(joints) if any(joint in (names or ()) for names in named)]
         if not kept:
             raise InputError(
-                f"{self._path} has none of the policy's joints, but {', '.join(joints)}. Give clip.joints."
+                f"{self._path} has none of the policy's joints. It has {', '.join(joints)}. Give clip.joints."
             )
         for column in kept:
             if (largest := abs(positions[:, column]).max()) > MAX_ANGLE_RAD:
@@ -187,7 +187,8 @@ class ClipBuilder:
         if body == 0 and tilts[str(order)] > tilts[other] + SUSPICIOUS_TILT_RAD:
             self._found.note(
                 f"Read as {order}, the clip is typically tilted by {math.degrees(tilts[str(order)]):.0f} degrees, and "
-                f"read as {other} by {math.degrees(tilts[other]):.0f}. Unless it lies or crawls, correct clip.order."
+                f"read as {other} by {math.degrees(tilts[other]):.0f}. Unless the robot lies down or crawls in this "
+                "clip, correct clip.order."
             )
         return np.asarray(readings[str(order)])
 

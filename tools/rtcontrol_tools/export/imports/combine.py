@@ -57,7 +57,7 @@ def _combine_part(readers: list[Reader], part: str, found: Findings) -> None:
                 raise
         except MALFORMED as error:
             problem = f"no {error}" if isinstance(error, KeyError) else str(error) or "nothing there"
-            malformed.append(f"{reader.name} is not as its stack writes it, for the {part}: {problem}.")
+            malformed.append(f"{reader.name} is not as its training framework writes it, for the {part}: {problem}.")
             lacking.setdefault(key, f"{malformed[-1]} Correct it, or list the other files in `imports`.")
         else:
             if keys:

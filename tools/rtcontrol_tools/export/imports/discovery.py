@@ -45,7 +45,7 @@ def find_readers(source: Source, found: Findings) -> list[Reader]:
         if reader := _reader_of_file(name, source, found):
             readers.append(reader)
         elif listed is None:
-            found.stop_at(name, f"This file lies with the run, but is none that export reads: {KINDS}.")
+            found.stop_at(name, f"This file is in the run's folder, but export does not know it. Export reads {KINDS}.")
         else:
             raise InputError(f"{folder / name}: not a file that export reads: {KINDS}. Remove it from `imports`.")
     if listed is None:

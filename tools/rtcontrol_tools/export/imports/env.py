@@ -23,7 +23,8 @@ ACTION_USED = (
 )
 ACTION_HARMLESS = ("debug_vis",)
 MEASURED_ONCE = (
-    "A relative target starts from the position at the policy's step. Training takes it at every physics step."
+    "A relative target is added to the joint's position at each policy step, whereas training read that position at "
+    "every physics step."
 )
 
 

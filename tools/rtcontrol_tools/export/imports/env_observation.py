@@ -38,7 +38,9 @@ PARAMETERS = {
 ASSET_KNOWN = ("name", "preserve_order", "*_names", "*_ids")
 IMU_KNOWN = ("class_type", "prim_path", "offset", "gravity_bias", "update_period", "history_length", "*vis*")
 STANDARD_GRAVITY = 9.81  # In m/s^2: what a real accelerometer reads upwards at rest.
-STANDING_CLOCK = "The term `phase` is taken for unitree_rl_mjlab's: a clock that reads 0 under a command of 0.1."
+STANDING_CLOCK = (
+    "The term `phase` is taken for unitree_rl_mjlab's: a clock that reads 0 while the command is below 0.1."
+)
 
 
 class Observation:

@@ -130,7 +130,7 @@ class Holosoma(Reader):
         settings = self.config["observation"]["groups"]["actor_obs"]
         self.require_known(settings, path, ["terms", "concatenate", "enable_noise", "history_length"], "observation")
         if settings.get("concatenate") is False:
-            self.stop_at(f"{path}.concatenate", False, "so the input is no flat row.", "observation")
+            self.stop_at(f"{path}.concatenate", False, "so the input is not a flat vector.", "observation")
         lags = history(settings.get("history_length"))
         names = sorted(settings["terms"])  # holosoma puts the terms in alphabetical order.
         terms = [self._term(f"{path}.terms.{name}", settings["terms"][name]) | lags for name in names]

@@ -131,7 +131,10 @@ class Metadata(Reader):
     def _gains(self, key: str, field: str) -> Keys:
         values = self._list(field)
         if not self.is_recent and len(set(values)) > 1 and not self._gains_are_in_joint_order():
-            advice = f"{self.name} has {', '.join(values)}, but exporters of its age differ on their order."
+            advice = (
+                f"{self.name} has {', '.join(values)}, but older exporters, such as this file's, do not agree on the "
+                "order of the joints."
+            )
             raise Lacking(key, f"{advice} Give them by name, or import the run's env.yaml.")
         joints = self._actuated()
         stiffness = floats(self._list("joint_stiffness"), joints)
@@ -170,7 +173,7 @@ class Metadata(Reader):
         if count == len(names):
             return names
         if count != len(driven):
-            raise Lacking("joints", f"Which {count} of the {len(names)} joints in {self.name} have actuators.")
+            raise Lacking("joints", f"The {count} of the {len(names)} joints in {self.name} that have actuators.")
         return [name for name in names if name in driven]
 
     def _list(self, key: str) -> list[Any]:

@@ -136,7 +136,9 @@ class Reader:
     def require_stock(self, setting: str, path: str, replaced_by: str | None = None) -> None:
         """Stop the export at a function or class that has a familiar name, but comes from the user's own module."""
         if not STOCK_MODULE.match(path):
-            self.stop_at(setting, path, "which may differ from the stack's own of that name.", replaced_by)
+            self.stop_at(
+                setting, path, "which may differ from the training framework's own code of that name.", replaced_by
+            )
 
     def require_source(self, setting: str) -> None:
         """Stop the export if the file's `setting` names another network, unless the user has listed this file."""

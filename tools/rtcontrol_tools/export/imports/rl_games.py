@@ -52,7 +52,7 @@ class RlGames(Reader):
         if model not in PLAIN_MODELS:
             self.stop_at("params.model.name", model, "and export does not know how that model gets its action.")
         if env.get("concate_obs_groups") is False:
-            self.stop_at("params.env.concate_obs_groups", False, "so the input is no flat row.", "observation")
+            self.stop_at("params.env.concate_obs_groups", False, "so the input is not a flat vector.", "observation")
 
         training = self.found.training
         training.groups = (env.get("obs_groups") or {}).get("obs") or []

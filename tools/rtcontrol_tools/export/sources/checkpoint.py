@@ -132,7 +132,9 @@ def _add_distribution_mean(layers: Layers, root: str, options: Options, outputs:
         layers.affine(high - low, low)
     elif options.distribution is None and layers.width != outputs and layers.width % 2 == 0:
         return {
-            "distribution": f'The last layer gives {layers.width} values: "gaussian" for means and deviations, '
-            '"beta" for a Beta distribution, or "none" if they are the actions. The weights look alike.'
+            "distribution": (
+                f'The last layer gives {layers.width} values: "gaussian" for means and deviations, "beta" for a Beta '
+                'distribution, or "none" if they are the actions. The weights do not show which it is.'
+            )
         }
     return {}

@@ -17,7 +17,9 @@ Step = Callable[[Floats32], Floats32]  # From one observation to its action.
 Activation = Literal[
     "elu", "relu", "tanh", "selu", "celu", "leaky_relu", "sigmoid", "softplus", "gelu", "silu", "mish", "identity"
 ]
-ACTIVATION_ADVICE = f"The one that training used, which no checkpoint holds: {', '.join(get_args(Activation))}."
+ACTIVATION_ADVICE = (
+    f"The activation that training used, which a checkpoint does not store. One of: {', '.join(get_args(Activation))}."
+)
 
 
 class Normalizer(Section, frozen=True):

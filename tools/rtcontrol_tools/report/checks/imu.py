@@ -81,7 +81,7 @@ def check_gravity(records: Table, robot: Robot) -> list[Finding]:
     if tilt_deg > LYING_DEG:
         axis = int(abs(up).argmax())
         direction = f"{'-' if up[axis] < 0 else '+'}{'xyz'[axis]}"
-        text = f"The IMU finds up along the robot's {direction} axis, {tilt_deg:.0f} degrees from +z."
+        text = f"The IMU reports that the robot's {direction} axis points up, {tilt_deg:.0f} degrees from +z."
         fix = (
             "Either the robot was not upright, or imu.mounting_rpy_rad is wrong. If it was upright, measure the "
             "mounting with `rtcontrol calibrate`."

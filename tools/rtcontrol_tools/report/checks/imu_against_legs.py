@@ -220,6 +220,7 @@ def _clearly_better(log_errors: Floats, other: Floats) -> bool:
 
 def _evidence(fit: ImuFit, log_errors: Floats, correction: str) -> str:
     return (
-        f"A foot on the ground should not accelerate, but seems to at {math.exp(fit.as_configured.mean()):.2g} m/s^2. "
-        f"With {correction}, this falls to {math.exp(log_errors.mean()):.2g} m/s^2."
+        "A foot on the ground should not accelerate, but the readings give it "
+        f"{math.exp(fit.as_configured.mean()):.2g} m/s^2. With {correction}, this falls to "
+        f"{math.exp(log_errors.mean()):.2g} m/s^2."
     )

@@ -85,7 +85,9 @@ def check_motion(motions: list[Motion], robot: Robot, has_policy: bool) -> list[
                 f"for a command of {motion.commanded:.2g}"
             )
             if motion.axis == AXES[TURNING] and not motion.commanded:
-                sentence += f": an unasked turn of {math.degrees(abs(motion.measured) * motion.seconds):.0f} degrees"
+                sentence += (
+                    f": an uncommanded turn of {math.degrees(abs(motion.measured) * motion.seconds):.0f} degrees"
+                )
             sentences.append(f"{sentence}.")
             axes.append(motion.axis)
             only_too_slow &= bool(motion.commanded) and 0 < motion.measured / motion.commanded < 1
