@@ -46,7 +46,7 @@ def test_metadata_that_leaves_doubt(desk):
     desk.linear("dance.onnx", 12, 2, anchor_body_name="torso_link", **METADATA)
     assert "clip.file" in desk.refusal("dance.onnx", "rate_hz = 50")
     desk.linear("linkage.onnx", 12, 2, **METADATA | {"joint_names": "hip,rod,knee", "default_joint_pos": "0,0,0"})
-    assert "Which 2 of the 3 joints" in desk.refusal("linkage.onnx", "rate_hz = 50")
+    assert "The 2 of the 3 joints" in desk.refusal("linkage.onnx", "rate_hz = 50")
 
 
 def test_a_joint_with_no_actuator_is_observed_from_its_own_default(desk):
