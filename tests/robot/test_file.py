@@ -100,7 +100,7 @@ def test_a_bare_models_motor_that_nothing_would_hold_is_refused(tmp_path):
     (tmp_path / "m.xml").write_text(
         f"<mujoco><worldbody>{body('knee')}{body('arm')}</worldbody><actuator>{motors}</actuator></mujoco>"
     )
-    with pytest.raises(InputError, match=r"leaves arm alone.*\[held\]"):
+    with pytest.raises(InputError, match=r"does not drive arm.*\[held\]"):
         robot_from_mjcf(tmp_path / "m.xml", Contract(rate_hz=50, joints=["knee"], kp=10.0))
     held = Contract(rate_hz=50, joints=["knee"], kp=10.0, held={"arm": Held(0.0, kp=5.0)})
     assert robot_from_mjcf(tmp_path / "m.xml", held).joints["arm"].kp == 5
