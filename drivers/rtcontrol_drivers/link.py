@@ -167,4 +167,7 @@ class SerialLink:
                 return RunError(
                     f"{where}: there is no {port}. Plug it in, or correct `port`. USB serial ports here: {found}."
                 )
-        return RunError(f"{where}: {port} does not open as a serial port at {self._line.baud} baud ({error}).")
+        return RunError(
+            f"{where}: {port} does not open as a serial port at {self._line.baud} baud ({error}). Check `port` and "
+            "`baud`."
+        )

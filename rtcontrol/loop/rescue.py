@@ -72,6 +72,6 @@ class Rescuer:
             opener = self._openers[index](**self._rescues[index].arguments)
             send: Callable[[], object] = self._opened.enter_context(opener)
         except Exception as error:
-            self._say(f"Could not damp the motors: {error}")
+            self._say(f"Could not damp the motors, so cut their power: {error}")
             return None
         return send

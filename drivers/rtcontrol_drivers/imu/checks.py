@@ -23,5 +23,6 @@ def require_consistent_attitude(wiring: Wiring, fix: str) -> None:
     if wiring.robot.imu.attitude == "device" and angle_deg > MAX_DISAGREEMENT_DEG:
         raise RunError(
             f"{wiring.name}: the IMU's attitude and its accelerometer disagree by {angle_deg:.0f} degrees on where up "
-            f'is. Hold the robot still, and arm again. If it stays so, {fix}, or set imu.attitude = "estimated".'
+            f"is. Hold the robot still, and arm again. If they still disagree, {fix}, or set imu.attitude = "
+            '"estimated".'
         )

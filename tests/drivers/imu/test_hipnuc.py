@@ -126,7 +126,7 @@ def test_a_world_with_z_down_does_not_arm(monkeypatch):
 def test_rates_that_cannot_work_are_refused_with_the_fix():
     with pytest.raises(InputError, match=r"115200 baud carries 126 frames.*SERIALCONFIG"):
         Stand("hipnuc", rate_hz=500)
-    with pytest.raises(RunError, match=r"every 10 ms, and a reading lasts 25 ms.*SERIALCONFIG"):
+    with pytest.raises(RunError, match=r"every 10 ms, and the robot's timeout is 25 ms.*SERIALCONFIG"):
         Stand("hipnuc", timeout_s=0.025)
 
 

@@ -88,7 +88,7 @@ def test_a_module_with_a_fixed_rate_and_no_quaternion_is_used_as_it_is(monkeypat
     stand.run(10)
     assert stand.imu["gyro"] == pytest.approx([0.5, -1, 2], abs=0.01)
     assert stand.age_ms < 20
-    with pytest.raises(RunError, match=r"sends 100 samples a second, and does not take rate_hz = 200"):
+    with pytest.raises(RunError, match=r"sends 100 samples a second, and does not accept rate_hz = 200"):
         Stand("witmotion", rate_hz=200)
 
 

@@ -27,7 +27,9 @@ MAX_DEG_S = 10_000.0
 FROZEN_MS = 50  # The sensor counts as frozen if its values stay the same this long. Noise normally changes them.
 CLOCK_ERROR = 0.02  # The share by which the device's clock may run slower than the host's.
 START_TRIES = 10  # How often to listen for a first frame. A module that was just switched on needs a moment.
-SLOW_BAUD_NOTE = "At this baud a frame is 7 ms late. Send it `SERIALCONFIG 921600` and `SAVECONFIG`, and scan again."
+SLOW_BAUD_NOTE = (
+    "At this baud rate a frame arrives 7 ms late. Send the IMU `SERIALCONFIG 921600` and `SAVECONFIG`, and scan again."
+)
 
 
 class Settings(Section, frozen=True):
@@ -41,8 +43,8 @@ class Settings(Section, frozen=True):
     def __post_init__(self) -> None:
         if self.rate_hz and self.rate_hz > self._most_hz:
             raise ValueError(
-                f"{self.baud} baud carries {self._most_hz:.0f} frames a second, not rate_hz = {self.rate_hz}. Lower "
-                "that, or send the IMU `SERIALCONFIG 921600` and `SAVECONFIG`, and set baud = 921600."
+                f"{self.baud} baud carries {self._most_hz:.0f} frames a second, too few for rate_hz = {self.rate_hz}. "
+                "Lower rate_hz, or send the IMU `SERIALCONFIG 921600` and `SAVECONFIG`, and set baud = 921600."
             )
 
     @property
@@ -177,7 +179,7 @@ class Hipnuc(StreamingImu):
         if not 0 < 2 * period_ms + self._wire_ns / 1e6 <= timeout_ms:  # One lost frame must not stop the robot.
             found = f"an HI91 frame every {period_ms} ms" if period_ms > 0 else "no HI91 frames whose time advances"
             raise RunError(
-                f"{wiring.where}: the IMU sends {found}, and a reading lasts {timeout_ms:g} ms. Send it "
+                f"{wiring.where}: the IMU sends {found}, and the robot's timeout is {timeout_ms:g} ms. Send it "
                 "`SERIALCONFIG 921600`, `LOG HI91 ONTIME 0.002` and `SAVECONFIG`, and set baud = 921600."
             )
         self._period_ms = period_ms

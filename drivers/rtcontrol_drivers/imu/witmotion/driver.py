@@ -148,7 +148,7 @@ class Witmotion(StreamingImu):
         else:
             if settings.rate_hz:
                 raise RunError(
-                    f"{wiring.where}: the IMU sends {rate_hz:.0f} samples a second, and does not take rate_hz = "
+                    f"{wiring.where}: the IMU sends {rate_hz:.0f} samples a second, and does not accept rate_hz = "
                     f"{wanted_hz}. Remove rate_hz, or save that rate in the module with the maker's tool."
                 )
         self._require_rate(rate_hz)
