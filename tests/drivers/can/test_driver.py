@@ -172,7 +172,7 @@ def test_replies_that_could_be_mistaken_are_refused(bench):
     b = bench("DM4310", joints={"hip": {"id": 0x11, "settings": {"model": "MiniCheetah"}}})
     assert refusal(b).startswith("ankle (id 1 on bus) replies on the id of hip")
     b.motors["hip"].reply_id = b.motors["ankle"].reply_id = 0
-    assert refusal(b).startswith("ankle (id 1 on bus) replies just as hip does")
+    assert refusal(b).startswith("ankle (id 1 on bus) sends replies that cannot be told from those of hip")
 
 
 def test_a_watchdog_that_does_not_stick_is_refused(bench):
