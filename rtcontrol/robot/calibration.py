@@ -5,7 +5,6 @@ makes a robot thrash. So whenever the choice is in doubt, the robot file still l
 that explains the doubt, and that prevents the hardware from being armed.
 """
 
-import codecs
 import os
 from pathlib import Path
 from typing import Literal
@@ -14,7 +13,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from rtcontrol.errors import InputError
-from rtcontrol.files import Section, Vector, check_format, convert, read_toml, write_bytes
+from rtcontrol.files import Section, Vector, check_format, convert, read_toml
 from rtcontrol.robot.schema import CalibrationStatus, Robot
 
 FORMAT = 1
@@ -22,7 +21,6 @@ SUFFIX = ".calibration.toml"
 EMULATED_SUFFIX = ".emulated-calibration.toml"
 SAME_ANGLE_RAD = 0.02  # Two hand-held measurements of one zero agree to about a degree.
 MOUNTING_KEY = "imu.mounting_rpy_rad"
-NEEDS_CALIBRATION_LINE = "needs_calibration = true"
 RECALIBRATE = "Remove it, and run `rtcontrol calibrate`."
 
 # The ids, signs, zeros and IMU mounting as written in a robot file, under keys such as "joints.knee.sign".
@@ -110,18 +108,6 @@ def with_saved_calibration(robot: Robot, opened_as: Path, stated: StatedValues, 
     return replace(robot, calibration_status=CalibrationStatus(None, objections))
 
 
-def copies_lose_calibration(robot: Robot) -> bool:
-    """Return whether the robot file mentions no calibration, so that a copy without one would load with no warning."""
-    return robot.calibration is None and robot.needs_calibration is None
-
-
-def mark_as_needing_calibration(robot_file: Path) -> None:
-    """Add `needs_calibration = true` as the robot file's first line, and keep the rest as it is."""
-    content = robot_file.read_bytes().removeprefix(codecs.BOM_UTF8)
-    line = f"{NEEDS_CALIBRATION_LINE}  # Added by `rtcontrol calibrate`. Copy the calibration along with this file."
-    write_bytes(robot_file, line.encode() + (b"\r\n" if b"\r\n" in content else b"\n") + content)
-
-
 def calibrated(robot: Robot, calibration: Calibration, where: str) -> Robot:
     """Return the robot with the calibration's ids, signs, zeros and IMU mounting.
 
@@ -198,12 +184,6 @@ def _missing_calibration(robot: Robot, opened_as: Path, emulated: bool) -> list[
                     f'If this is the same robot, add calibration = "{name}" at the top of the robot file. If not, run '
                     '`rtcontrol calibrate`, or add calibration = "none" to use the robot file\'s own signs and zeros.'
                 ]
-    if robot.needs_calibration:
-        return [
-            f"{robot.source} says {NEEDS_CALIBRATION_LINE}, but {calibration_path(Path(robot.source)).name} is not "
-            "beside it. If the robot file was copied or moved, bring its calibration too, under that name. "
-            "For another robot, run `rtcontrol calibrate`."
-        ]
     return []
 
 

@@ -142,7 +142,6 @@ class Robot(Section, frozen=True, kw_only=True, omit_defaults=False):
     min_battery_v: NotNegative = 0.0
     stands: bool | None = None  # Whether it stays up when it holds its standing pose. None if that is unknown.
     calibration: str | None = None  # A calibration file, or "none". By default, the one named after the robot file.
-    needs_calibration: bool | None = None  # If true, arming needs a calibration. `rtcontrol calibrate` sets this key.
     lower_s: Annotated[float, msgspec.Meta(ge=1, le=20)] = 2.0  # The least time that lowering to the rest pose takes.
     forward_m_s: float = 0.5
     imu: Imu = Imu()

@@ -31,7 +31,7 @@ from rtcontrol.policy.command_range import describe_cautious_range
 from rtcontrol.policy.scan import declare_scan
 from rtcontrol.policy.scan_grid import SCAN, shared_scan
 from rtcontrol.robot.inputs import declare_program_inputs, require_device_inputs
-from rtcontrol.robot.objections import calibration_notice, objections_to_arming
+from rtcontrol.robot.objections import calibration_notice, objections_to_arming, unused_gains_notice
 from rtcontrol.runtime.loading import command_for_whole_run, header_of, load_choices
 from rtcontrol.runtime.scripted import ScriptedOperator
 from rtcontrol.safety.clip_briefing import briefing
@@ -45,6 +45,11 @@ if TYPE_CHECKING:
     from rtcontrol.runtime.simulation import Simulation
 
 TRIAL_TICKS = 15  # How many round trips to the devices are timed before a run.
+
+ONLY_STANDS = (
+    'No policy is given, so the robot only holds its standing pose. To walk, add --policy, or policy = "FILE.onnx" at '
+    "the top of the robot file."
+)
 
 
 class Session:
@@ -80,7 +85,7 @@ class Session:
                 self.simulation.measures.judge_against_clip(self._players[0].status)
             self._clip_notes, objections = briefing(self.robot, self._choices, settings.allow_wait_s)
             if has_devices:
-                objections = [*objections_to_arming(self.robot), *objections]
+                objections = [*objections_to_arming(self.robot, settings.backend == "hardware"), *objections]
                 for choice in self._choices:
                     objections += objections_to_adaptation(self.robot, choice.name, choice.contract)
             self.loop = Loop(
@@ -235,6 +240,10 @@ class Session:
         settings = self.settings
         if settings.backend != "sim":
             self.post(message(calibration_notice(self.robot)))
+        if self.simulation and (notice := unused_gains_notice(self.robot, self.simulation.world.robot)):
+            self.post(message(notice))
+        if settings.policy is None and not any(each.policy or each.contract.gait for each in self._choices):
+            self.post(message(ONLY_STANDS))
         if settings.command and any(settings.command) and not self.controller.takes_command:
             self.post(message("This controller takes no command: it walks as it was made to."))
         for note in self._clip_notes:

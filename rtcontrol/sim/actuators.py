@@ -30,6 +30,7 @@ from rtcontrol.records import Record, RecordGrid, Records
 from rtcontrol.robot.actuators import VALUE_KEYS, Actuator
 from rtcontrol.robot.motors import motor_side
 from rtcontrol.robot.schema import Robot
+from rtcontrol.robot.servos import stated_p_register
 from rtcontrol.state import Floats, Ints, JointCommand, Mask, Table
 
 if TYPE_CHECKING:
@@ -310,13 +311,3 @@ def servo_stiffness(robot: Robot, name: str, p_register: float | None = None, fa
     if p_register is None:
         p_register = stated_p_register(robot, name)
     return joint.kp if p_register is None else joint.kp * p_register / reference
-
-
-def stated_p_register(robot: Robot, name: str) -> float | None:
-    """Return the P register that the robot file sets for a position servo, if it sets one."""
-    joint = robot.joints[name]
-    p_register = None
-    for table in (robot.devices.get(joint.device or "", {}), joint.settings):
-        registers = {key.lower(): value for key, value in table.items()}.get("registers", {})
-        p_register = {key.lower(): value for key, value in registers.items()}.get("p", p_register)
-    return p_register

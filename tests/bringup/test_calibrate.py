@@ -2,7 +2,9 @@ import shlex
 import subprocess
 import sys
 import time
+from pathlib import Path
 
+import msgspec
 import numpy as np
 import pytest
 from scrambled import saved, scrambled, table_of
@@ -10,8 +12,10 @@ from scrambled import saved, scrambled, table_of
 from rtcontrol.maths.dh import make_pose
 from rtcontrol.robot.calibration import calibration_path
 from rtcontrol.robot.file import load_robot
-from rtcontrol_tools.bringup.bench import bench_settings
 from rtcontrol_tools.bringup.imu_mounting import roll_pitch_yaw
+from rtcontrol_tools.bringup.words import Directions
+
+EXAMPLE_BIPED = Path(__file__).parents[2] / "docs" / "examples" / "feetech-biped.xml"
 
 
 def assert_wired_alike(found, truth):
@@ -109,19 +113,14 @@ def test_in_a_real_terminal_an_interruption_keeps_the_old_file_and_a_whole_run_r
     assert_wired_alike(load_robot(robot, emulated=True), load_robot(truth))
 
 
-def test_a_real_calibration_marks_the_robot_file_so_that_a_lone_copy_does_not_arm(cli, tmp_path, monkeypatch):
-    robot = saved(tmp_path / "robot.toml", table_of("mx64quad"))
-    before = robot.read_text()
-    assert cli("calibrate", robot, "--emulate").status == 0 and robot.read_text() == before
-    # The command believes that it has the real robot, but its devices and its operator are emulated.
-    module = "rtcontrol_tools.bringup.calibrate"
-    monkeypatch.setattr(
-        f"{module}.bench_settings", lambda file, _, truth, policy: bench_settings(file, True, truth, policy)
-    )
-    monkeypatch.setattr(f"{module}.require_person", lambda *_: False)
-    assert cli("calibrate", robot).status == 0
-    assert robot.read_text().partition("\n")[2] == before and load_robot(robot).needs_calibration
-    (copy := tmp_path / "elsewhere" / "robot.toml").parent.mkdir()
-    copy.write_text(robot.read_text())
-    result = cli("run", copy, "--emulate", "--fast", "--seconds", 0.1)
-    assert result.status != 0 and "robot.calibration.toml is not beside it" in result.out + result.err
+def test_a_robot_file_that_was_copied_without_its_model_gets_directions_from_its_legs(cli, tmp_path):
+    assert cli("init", EXAMPLE_BIPED, "-o", tmp_path / "rex.toml").status == 0
+    robot = load_robot(tmp_path / "rex.toml")
+    with_model = Directions(robot)
+    without = Directions(msgspec.structs.replace(robot, model="gone.xml"))
+    in_legs = [name for name in robot.joints if not name.startswith("head")]
+    assert [without(name, 1) for name in in_legs] == [with_model(name, 1) for name in in_legs]
+    assert without("left_knee", 1) == "anticlockwise, seen from the robot's left"
+    assert without("head_yaw", 1) == "towards larger angles"
+    assert "head_pitch, head_yaw" in without.notice() and with_model.notice() is None
+    assert without.zero("left_knee").endswith("left_ankle is then straight below it")

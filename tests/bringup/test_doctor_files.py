@@ -1,6 +1,7 @@
 """What `doctor` finds in the robot file, in the policy and in its own simulation, with the motors limp."""
 
 import json
+import re
 import tomllib
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import numpy as np
 import pytest
 from bench import linear_policy
 from scrambled import saved, table_of
+
+from rtcontrol.robot.file import load_robot
 
 EXAMPLE = Path(__file__).parents[2] / "docs" / "examples" / "damiao-quadruped.toml"
 
@@ -117,3 +120,25 @@ def test_a_copy_of_a_calibrated_robot_is_named_and_does_not_arm(cli, tmp_path):
         result = cli(*command, copy, *built)
         assert result.status != 0 and 'calibration = "dog.calibration.toml"' in result.out + result.err
         assert "Rising" not in result.err
+
+
+def test_a_draft_with_no_devices_still_has_its_file_checked_and_simulated(cli, tmp_path):
+    model = Path(__file__).parents[2] / "docs" / "examples" / "feetech-biped.xml"
+    assert cli("init", model, "-o", tmp_path / "rex.toml").status == 0
+    result = cli("doctor", tmp_path / "rex.toml", "--json")
+    assert result.status == 1 and result.json["checked"] == ["controller", "robot file", "simulation"]
+    assert {"device", "missing_limit", "no_policy"} <= {finding["cause"] for finding in result.json["findings"]}
+    assert "only holds its standing pose" in cli("run", tmp_path / "rex.toml", "--fast", "--seconds", 0.1).err
+
+
+def test_a_truth_files_gain_that_cannot_act_is_named_with_the_way_to_weaken_an_actuator(cli, tmp_path):
+    assert cli("init", "laikago", "-o", tmp_path / "dog.toml").status == 0
+    truth = tmp_path / "truth.toml"
+    text = (tmp_path / "dog.toml").read_text()
+    arguments = ["run", tmp_path / "dog.toml", "--emulate", "--fast", "--seconds", 0.05, "--truth", truth]
+    truth.write_text(text)
+    assert "no effect" not in cli(*arguments).err
+    truth.write_text(re.sub(r"\bkp = [\d.]+", "kp = 7", text))
+    assert "every_joint.gain = 0.5 in truth.actuators.toml" in cli(*arguments).err
+    (tmp_path / "truth.actuators.toml").write_text("every_joint.gain = 0.5")
+    assert load_robot(truth).actuators.joints.popitem()[1].gain == 0.5

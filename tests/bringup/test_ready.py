@@ -28,6 +28,7 @@ def test_each_ready_robot_is_complete_without_a_model(cli, tmp_path, name):
     assert cli("init", name, "-o", tmp_path / "mine.toml").status == 0
     robot = load_robot(tmp_path / "mine.toml")
     assert robot.model is None and robot.stands is not None and objections_to_arming(robot) == []
+    assert bool(objections_to_arming(robot, is_real=True)) == (name == "open-duck-mini")  # Each has its own zeros.
     assert all(part.device in robot.devices for _, part in robot.parts)
     assert all("none" not in (joint.max_speed_rad_s, joint.max_torque_nm) for joint in robot.joints.values())
 
@@ -51,3 +52,13 @@ def test_another_robots_model_is_refused(cli, tmp_path):
 def test_a_model_goes_only_with_a_ready_robot_and_a_wrong_name_lists_them(cli, tmp_path):
     assert "only with a ready robot" in cli("init", "laikago", "--model", BIPED, "-o", tmp_path / "a.toml").err
     assert "Did you mean 'open-duck-mini'" in cli("init", "open-duck-mimi", "-o", tmp_path / "a.toml").err
+
+
+def test_doctor_expects_a_servo_with_a_lowered_p_register_to_be_soft(cli, tmp_path):
+    path = tmp_path / "biped.toml"
+    text = BIPED.with_suffix(".toml").read_text().replace('"feetech-biped.', f'"{BIPED.parent}/feetech-biped.')
+    path.write_text(text.replace("id = 4,", "id = 4, settings.registers.p = 8,"))
+    checkup = cli("doctor", path, "--emulate", "--move", "--json").json
+    assert checkup["safe"] and checkup["joints"]["left_knee"]["gain"] == pytest.approx(1, abs=0.15)
+    (warning,) = [finding for finding in checkup["findings"] if finding["cause"] == "policy_gains"]
+    assert warning["parts"] == ["left_knee"]

@@ -7,7 +7,6 @@ import pytest
 import tomli_w
 
 from rtcontrol.policy.contract import Contract
-from rtcontrol.robot.calibration import mark_as_needing_calibration
 from rtcontrol.robot.file import load_robot, read_robot_file
 from rtcontrol.robot.joint_specs import joint_specs
 from rtcontrol.robot.objections import calibration_notice, objections_to_arming
@@ -121,23 +120,19 @@ def test_a_joint_with_no_kp_is_an_objection_and_one_with_no_kd_still_damps(dog):
     assert joint_specs(load_robot(dog))["stop_kd"].tolist() == [1, 3]
 
 
-@pytest.mark.parametrize(("encoding", "newline"), [("utf-8", "\n"), ("utf-8-sig", "\r\n")])
-def test_a_marked_file_that_is_copied_alone_does_not_arm_until_its_calibration_follows(dog, encoding, newline):
-    dog.write_text(ROBOT, encoding, newline=newline)
-    mark_as_needing_calibration(dog)
-    assert dog.read_bytes().partition(newline.encode())[2] == ROBOT.replace("\n", newline).encode()
-    assert not objections(dog)
+def test_a_real_robot_arms_only_with_a_calibration_or_a_file_that_says_it_needs_none(dog):
+    def real_objections(path):
+        return " ".join(objections_to_arming(load_robot(path), is_real=True))
+
+    assert not real_objections(dog)
     (folder := dog.parent / "elsewhere").mkdir()
-    copy = shutil.copy(dog, folder)
-    assert "dog.calibration.toml is not beside it" in objections(copy)
+    copy = folder / "dog.toml"
+    copy.write_text(ROBOT)
+    assert "put this robot's dog.calibration.toml beside" in real_objections(copy) and not objections(copy)
+    findings = check_robot_file(load_robot(copy), Contract(rate_hz=100), is_real=True)
+    assert [finding.cause for finding in findings if finding.severity == "problem"] == ["set_up"]
+    copy.write_text(f'calibration = "none"\n{ROBOT}')
+    assert not real_objections(copy)
+    copy.write_text(ROBOT)
     shutil.copy(dog.with_suffix(".calibration.toml"), folder)
-    assert (objections(copy), load_robot(copy).joints["knee"].sign) == ("", -1)
-
-
-def test_doctor_warns_until_a_calibrated_robots_file_is_marked(dog):
-    def causes():
-        return [finding.cause for finding in check_robot_file(load_robot(dog), Contract(rate_hz=100))]
-
-    assert "unmarked_calibration" in causes()
-    mark_as_needing_calibration(dog)
-    assert "unmarked_calibration" not in causes()
+    assert (real_objections(copy), load_robot(copy).joints["knee"].sign) == ("", -1)

@@ -148,7 +148,7 @@ def test_with_both_processes_killed_the_servos_are_held_and_a_new_run_does_not_d
         robot["devices"]["imu"] |= {"bus": str(tmp_path / "i2c"), "rate_hz": 100}
 
     with serve(Undelayed(board)) as port:
-        path = variant(tmp_path, change=add_imu, teensy={"port": port}, timeout_s=1.0, rate_hz=25)
+        path = variant(tmp_path, change=add_imu, teensy={"port": port}, timeout_s=1.0, rate_hz=25, calibration="none")
         more = {"PYTHONPATH": str(Path(__file__).parents[1] / "imu" / "i2c_kernel"), "CC": "none"}
         pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "env": os.environ | more}
         with subprocess.Popen([sys.executable, "-c", OPERATOR, path], **pipes) as parent:

@@ -3,7 +3,6 @@
 import functools
 import itertools
 import math
-import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Literal, TypeVar
@@ -14,13 +13,10 @@ import numpy as np
 from rtcontrol.errors import InputError, RunError
 from rtcontrol.files import require_writable, write_bytes
 from rtcontrol.robot.calibration import (
-    NEEDS_CALIBRATION_LINE,
     Calibration,
     JointCalibration,
     calibrated,
     calibration_places,
-    copies_lose_calibration,
-    mark_as_needing_calibration,
     read_calibration,
 )
 from rtcontrol.robot.file import BUNDLED, find, read_robot_file
@@ -52,20 +48,14 @@ def calibrate(robot_file: str, emulate: bool = False, truth: str | None = None) 
     opened_as = find(robot_file, "robot", BUNDLED, ".toml")
     robot, stated = read_robot_file(opened_as)
     path = _path_to_save_at(robot, opened_as, emulate)
-    marks_robot_file = not emulate and copies_lose_calibration(robot)
-    if marks_robot_file and not (os.access(robot.source, os.W_OK) and os.access(Path(robot.source).parent, os.W_OK)):
-        raise InputError(f"{robot.source} is read-only. Make it writable, or add {NEEDS_CALIBRATION_LINE} at its top.")
     attended = require_person(emulate, "calibrate")
     directions = Directions(robot)
     with on_bench(msgspec.structs.replace(settings, read_only=True)) as bench:
         operator = Operator(bench, attended)
         bench.prepare()
         operator.say("The motors stay limp. Hang the robot up. Ctrl-C ends this, and saves nothing.")
-        if marks_robot_file:
-            operator.say(
-                f"At the end, {NEEDS_CALIBRATION_LINE} is added to {robot.source}, "
-                "so that no copy of that file arms without a calibration."
-            )
+        if notice := directions.notice():
+            operator.say(notice)
         if operator.hands:
             operator.say("This robot is emulated, so each step is done for you.")
             operator.hands.held = {name: joint.stand_rad for name, joint in robot.joints.items()}
@@ -78,8 +68,6 @@ def calibrate(robot_file: str, emulate: bool = False, truth: str | None = None) 
     calibrated(robot, calibration, "The calibration was not saved")  # This raises if the calibration would not load.
     if path:
         write_bytes(path, HEADER + msgspec.toml.encode(calibration))
-    if marks_robot_file:
-        mark_as_needing_calibration(Path(robot.source))
     return calibration, path
 
 
@@ -197,7 +185,7 @@ def _turn_each(operator: Operator, pose: dict[str, float], directions: Direction
     angle grew, with shape (actuators, joints).
     """
     for name, angle in pose.items():
-        how = f"{directions(name, 1 if angle > 0 else -1)}, from its zero" if angle else "as the model draws it"
+        how = f"{directions(name, 1 if angle > 0 else -1)}, from its zero" if angle else directions.zero(name)
         operator.place(f"Hold {name} at exactly {degrees(angle)}: {how}.", name, angle)
     readings_rad = _sample(operator.bench)["reading"]["position"]
     turns_rad = []

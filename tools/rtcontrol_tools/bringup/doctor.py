@@ -6,16 +6,18 @@ from typing import Literal
 import msgspec
 import numpy as np
 
-from rtcontrol.errors import RunError
+from rtcontrol.errors import InputError, RunError
 from rtcontrol.events import Code
 from rtcontrol.loop.device import SlowBusError, require_devices
 from rtcontrol.policy.adaptation import objections_to_adaptation
 from rtcontrol.policy.contract import Contract, Statistics
 from rtcontrol.policy.goals import gait_contract
+from rtcontrol.robot.objections import unused_gains_notice
 from rtcontrol.robot.schema import Robot
 from rtcontrol.runtime.loading import load
 from rtcontrol.safety.alarms import Alarm
 from rtcontrol.settings import Settings
+from rtcontrol.sim.truth import as_built
 from rtcontrol.state import Floats32, Table
 from rtcontrol_tools.bringup import file_checks, host, imu_delay, motion, observations, rehearsal
 from rtcontrol_tools.bringup.bench import Bench, bench_settings, on_bench
@@ -62,7 +64,6 @@ def doctor(
     """Check a robot. No motor comes on unless `move` is set, nothing is wrong so far, and the operator agrees."""
     settings = bench_settings(robot_file, emulate, truth, policy)
     robot, contract, loaded_policy = load(settings)
-    require_devices(robot)
     attended = move and require_person(emulate, "doctor --move")
     directions = Directions(robot) if move else None
     checkup = Checkup(robot.name, calibration=robot.calibration_status.path, period_us=robot.period_ns / 1e3)
@@ -72,9 +73,20 @@ def doctor(
         settings = msgspec.structs.replace(settings, policy="none")
         contract = gait_contract(robot)
         loaded_policy = None
-    checkup.findings += file_checks.check_robot_file(robot, contract) + host.check_watchdogs(robot, move)
+    checkup.findings += file_checks.check_robot_file(robot, contract, is_real=not emulate)
+    if truth and (notice := unused_gains_notice(robot, as_built(robot, truth))):
+        checkup.findings.append(Finding("unused_gains", "note", notice))
+    if policy is None and not robot.policy and not contract.gait:
+        fix = 'Add --policy, or policy = "FILE.onnx" at the top of the robot file.'
+        checkup.findings.append(Finding("no_policy", "note", "No policy is given, so none was checked.", fix))
     checkup.checked += ["controller", "robot file"]
     simulated_statistics = _rehearse(checkup, settings, robot, contract, has_policy=loaded_policy is not None)
+    try:
+        require_devices(robot)
+    except InputError as error:  # A robot file that was just drafted has no devices, but the stages above need none.
+        checkup.findings = worst_first([*checkup.findings, Finding("device", "problem", str(error))])
+        return checkup
+    checkup.findings += host.check_watchdogs(robot, move)
     unmet_needs = [] if emulate else host.check_drivers_needs(robot)
     if not emulate:
         checkup.findings += host.check_governor() + unmet_needs

@@ -6,12 +6,12 @@ import math
 from rtcontrol.errors import InputError
 from rtcontrol.policy.contract import Contract
 from rtcontrol.policy.goals import POSITION, joint_goals, require_pose_within_limits, ticks_per_step
-from rtcontrol.robot.calibration import NEEDS_CALIBRATION_LINE, SUFFIX, copies_lose_calibration
 from rtcontrol.robot.objections import objections_to_arming
 from rtcontrol.robot.schema import Robot
 from rtcontrol.state import GRAVITY_M_S2
 from rtcontrol_tools.bringup import plausible
 from rtcontrol_tools.report.checks.finding import Finding, Severity, listed
+from rtcontrol_tools.report.checks.servo_gain import stiffness_factor
 
 GAIN_RATIO = 1.5  # A servo's kp may differ from the policy's by this factor.
 # Legged robots run at speeds of up to about 2 sqrt(g x size), where size is the robot's length in metres. With no
@@ -39,24 +39,21 @@ def check_policy(robot: Robot, contract: Contract) -> list[Finding]:
     return findings
 
 
-def check_robot_file(robot: Robot, contract: Contract) -> list[Finding]:
+def check_robot_file(robot: Robot, contract: Contract, is_real: bool = False) -> list[Finding]:
     """Return findings for whatever prevents arming, and for limits and gains that are missing or absurd.
 
-    `contract` must have passed `check_policy`.
+    `contract` must have passed `check_policy`. `is_real` is false for an emulated robot.
     """
     size = _size(robot)
-    findings = [Finding("set_up", "problem", objection) for objection in objections_to_arming(robot)]
+    findings = [Finding("set_up", "problem", objection) for objection in objections_to_arming(robot, is_real)]
     findings += _check_limits(robot, contract, size) + _check_gains(robot, contract)
     top_speed_m_s = MAX_FROUDE_SPEED * math.sqrt(GRAVITY_M_S2 * (size.extent_m if size else LARGE_ROBOT_M))
     if abs(robot.forward_m_s) > top_speed_m_s:
         text = f"forward_m_s is {robot.forward_m_s:g}. A robot of this size runs at {top_speed_m_s:.1f} m/s at most."
         findings.append(Finding("absurd_speed", "problem", text, "Give a walking speed, in m/s."))
-    if (robot.calibration_status.path or "").endswith(SUFFIX) and copies_lose_calibration(robot):
-        text = "A copy of the robot file in another folder would arm without this robot's calibration."
-        findings.append(Finding("unmarked_calibration", "warning", text, f"Add {NEEDS_CALIBRATION_LINE} at its top."))
     if not robot.has_rest_pose:
         text = "No joint has a rest_rad, so the robot must be supported before its motors go limp."
-        fix = "Parking waits for you to confirm that. `rtcontrol init` looks for a rest pose in the model."
+        fix = "Parking waits for you to confirm that."
         findings.append(Finding("no_rest_pose", "note", text, fix))
     return findings
 
@@ -120,13 +117,16 @@ def _check_gains(robot: Robot, contract: Contract) -> list[Finding]:
             kp, kd = gains[overdamped[0]]
             text = f"The {source} has kp = {kp:g} and kd = {kd:g} at {listed(overdamped)}. kd is usually under kp / 10."
             findings.append(Finding("absurd_gain", "problem", text, "Were the two exchanged?", tuple(overdamped)))
-    differing = [
-        name
+    servo_kp = {
+        name: joint.kp * stiffness_factor(robot, name)
         for name, joint in robot.joints.items()
-        if joint.drive == "position" and not joint.kp / GAIN_RATIO <= goals[name]["kp"] <= joint.kp * GAIN_RATIO
-    ]
+        if joint.drive == "position"
+    }
+    # With no policy, the goals repeat the robot file's kp, which says nothing about training.
+    trained_kp = {name: goals[name]["kp"] for name in servo_kp if name in contract.joints}
+    differing = [name for name, kp in trained_kp.items() if not kp / GAIN_RATIO <= servo_kp[name] <= kp * GAIN_RATIO]
     if differing:
         text = f"The policy was trained with another kp at {listed(differing)}, and those servos keep their own."
-        fix = "Set the servos' gain to match, or train again."
+        fix = "Unless that is intended, set the servos' P register to match, or train again."
         findings.append(Finding("policy_gains", "warning", text, fix, tuple(differing)))
     return findings

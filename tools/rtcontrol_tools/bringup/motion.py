@@ -18,6 +18,7 @@ from rtcontrol_tools.bringup.imu_mounting import LEAST_TILT_RAD, NOSE_DOWN, TILT
 from rtcontrol_tools.bringup.operator import Operator
 from rtcontrol_tools.bringup.words import Directions, degrees, roomier_way
 from rtcontrol_tools.report.checks.finding import Finding, listed
+from rtcontrol_tools.report.checks.servo_gain import stiffness_factor
 
 MAX_HEADING_ERROR_DEG = 40  # A tilt by hand may be this far from straight ahead.
 GYRO_RATIO = 1.5  # The gyro's integral may differ from the tilt by this factor.
@@ -88,6 +89,8 @@ def check_joints(operator: Operator, directions: Directions) -> list[Finding]:
     """Move each joint a little, and ask what moved."""
     bench = operator.bench
     findings = {}
+    if notice := directions.notice():
+        operator.say(notice)
     operator.say("Watch each joint. Answer y if it did as said, r if it went the other way, n if nothing moved,")
     operator.say("the name of the joint that moved in its place, or a to see it again.")
     for index, joint in enumerate(bench.robot.joints.values()):
@@ -123,7 +126,7 @@ def _nudge(operator: Operator, index: int, directions: Directions) -> Finding | 
         if oscillation := _hold_and_watch(bench, WATCH_S if hands else READING_TIME_S):
             return oscillation
         before = hands.angles() if hands else {}
-        bench.glide(goal, NUDGE_S)
+        _push_until_moved(bench, index, start, goal)
         if oscillation := _hold_and_watch(bench, WATCH_S):
             return oscillation
         answer = operator.ask("Did it?", _true_answer(before, hands.angles(), name, direction) if hands else "")
@@ -141,6 +144,23 @@ def _nudge(operator: Operator, index: int, directions: Directions) -> Finding | 
                 return Finding("stuck_joint", "problem", f"{name} did not move.", fix, (name,))
             case typed if typed != "a":
                 operator.say(str(unknown("That is not y, r, n or a", "joint", answer, set(names) - {name})))
+
+
+def _push_until_moved(bench: Bench, index: int, start: Floats, goal: Floats) -> None:
+    """Move one joint's target from `start` to `goal`, and further if the joint is a softened servo that stays behind.
+
+    A servo with a lowered P register may need a larger error to lift its load. Its target goes on in steps until it has
+    moved half of the way, but never so far that it pushes harder than it would with the factory's P register.
+    """
+    name, joint = list(bench.robot.joints.items())[index]
+    from_rad = bench.latest["joint"]["position"][index].item()
+    bench.glide(goal, NUDGE_S)
+    further = goal.copy()
+    for _ in range(1, int(1 / stiffness_factor(bench.robot, name))):
+        if abs(bench.play(WATCH_S)["joint"]["position"][-1, index] - from_rad) > NUDGE_RAD / 2:
+            return
+        further[index] = np.clip(further[index] + goal[index] - start[index], *joint.range_rad)
+        bench.glide(further, NUDGE_S)
 
 
 def _hold_and_watch(bench: Bench, seconds: float) -> Finding | None:

@@ -1,11 +1,25 @@
 """Describing angles and directions in words that a person can check on the robot."""
 
 import importlib.util
+import itertools
 import math
+from collections import Counter
 
+import numpy as np
+
+from rtcontrol.errors import InputError
+from rtcontrol.robot.geometry import Axis
 from rtcontrol.robot.schema import Joint, Robot
+from rtcontrol.state import Floats
 
 SIDES = ("the front", "the robot's left", "above")  # Where x, y and z point.
+WAYS = (
+    ("ahead of", "behind"),
+    ("to the left of", "to the right of"),
+    ("above", "below"),
+)  # Along x, y and z.
+STRAIGHT_RAD = math.radians(1)  # A link counts as lying along one of the robot's axes if it is within this angle of it.
+SHORTEST_LINK_M = 0.03  # A shorter link is too short to line up by eye.
 
 
 def degrees(angle_rad: float) -> str:
@@ -31,35 +45,87 @@ def roomier_way(joint: Joint, angle_rad: float) -> int:
 
 
 class Directions:
-    """Describes the way that a joint turns, as in "clockwise, seen from above".
+    """Describes the way that a joint turns, as in "clockwise, seen from above", and where its zero is.
 
-    The words come from the joint's axis in the model's standing pose. With no model, or no MuJoCo, they give only the
-    sign of the angle.
+    The words come from the joint's axis in the standing pose. The axes are the model's. A robot's own computer often
+    has no model or no MuJoCo, and then they come from the robot file's legs. For any other joint, the words give only
+    the sign of the angle.
     """
 
     def __init__(self, robot: Robot) -> None:
-        self._axes: dict[str, tuple[int, int]] = {}  # For each hinge: the nearest world axis, and the sign along it.
-        if robot.model is None or importlib.util.find_spec("mujoco") is None:
-            return
-        import mujoco
-
-        from rtcontrol.robot.mjcf import read_mjcf
-
-        _, model = read_mjcf(robot.beside(robot.model))
-        data = mujoco.MjData(model)
-        hinges = [model.joint(k).name for k in range(model.njnt) if model.jnt_type[k] == mujoco.mjtJoint.mjJNT_HINGE]
-        names = robot.joints.keys() & hinges
-        for name in names:
-            data.joint(name).qpos = robot.joints[name].stand_rad
-        mujoco.mj_kinematics(model, data)
-        for name in names:
-            axis = data.joint(name).xaxis
-            nearest = int(abs(axis).argmax())
-            self._axes[name] = (nearest, 1 if axis[nearest] > 0 else -1)
+        self._robot = robot
+        self._axes = _axes_from_legs(robot) | _axes_from_model(robot)
 
     def __call__(self, name: str, direction: int) -> str:
         """Describe how the part beyond the joint turns as the angle grows (`direction` = 1) or shrinks (-1)."""
         if name not in self._axes:
             return f"towards {'larger' if direction > 0 else 'smaller'} angles"
-        axis, sign = self._axes[name]
-        return f"{'anticlockwise' if direction * sign > 0 else 'clockwise'}, seen from {SIDES[axis]}"
+        axis = self._axes[name]
+        nearest = int(abs(axis).argmax())
+        return f"{'anticlockwise' if direction * axis[nearest] > 0 else 'clockwise'}, seen from {SIDES[nearest]}"
+
+    def zero(self, name: str) -> str:
+        """Describe the joint's zero by where the leg's next joint is then, if that is straight along an axis."""
+        for hinges in _own_hinges(self._robot):
+            for hinge, following in itertools.pairwise(hinges):
+                if hinge.joint != name:
+                    continue
+                link_m = np.subtract(following.at_m, hinge.at_m)
+                link_m -= (link_m @ hinge.direction) * np.array(hinge.direction)  # Only this part turns with the joint.
+                nearest = int(abs(link_m).argmax())
+                length_m = np.linalg.norm(link_m)
+                if length_m > SHORTEST_LINK_M and abs(link_m[nearest]) > length_m * math.cos(STRAIGHT_RAD):
+                    way = WAYS[nearest][int(link_m[nearest] < 0)]
+                    return f"with the joints before it at 0 too, {following.joint} is then straight {way} it"
+        return "its angle in the robot's model when no joint is turned"
+
+    def notice(self) -> str | None:
+        """Return a sentence about the joints whose directions cannot be put in words, if there are any."""
+        names = [name for name in self._robot.joints if name not in self._axes]
+        if not names:
+            return None
+        return (
+            f'For {", ".join(names)}, you are told only "larger angles" or "smaller angles". To be told which way that '
+            "is, this computer needs the robot file's `model`, and MuJoCo: the `sim` extra."
+        )
+
+
+def _own_hinges(robot: Robot) -> list[list[Axis]]:
+    """Return each leg's hinges from the hip outwards, without those that legs share, such as a waist."""
+    uses = Counter(axis.joint for leg in robot.legs.values() for axis in leg.axes)
+    return [[axis for axis in leg.axes if uses[axis.joint] == 1 and not axis.slides] for leg in robot.legs.values()]
+
+
+def _axes_from_legs(robot: Robot) -> dict[str, Floats]:
+    """Return the direction of each leg joint's axis in the standing pose, in the robot's axes."""
+    axes = {}
+    for hinges in _own_hinges(robot):
+        rotation = np.eye(3)
+        for hinge in hinges:
+            axes[hinge.joint] = rotation @ hinge.direction
+            # Rodrigues' formula: R = I + sin(angle) K + (1 - cos(angle)) K^2, where K v = direction x v.
+            skew = np.cross(np.eye(3), hinge.direction)
+            angle_rad = robot.joints[hinge.joint].stand_rad
+            rotation = rotation @ (np.eye(3) + math.sin(angle_rad) * skew + (1 - math.cos(angle_rad)) * skew @ skew)
+    return axes
+
+
+def _axes_from_model(robot: Robot) -> dict[str, Floats]:
+    """Return the direction of each hinge's axis in the model's standing pose, or nothing if no model can be read."""
+    if robot.model is None or importlib.util.find_spec("mujoco") is None:
+        return {}
+    import mujoco
+
+    from rtcontrol.robot.mjcf import read_mjcf
+
+    try:
+        _, model = read_mjcf(robot.beside(robot.model))
+    except InputError:  # The robot file was copied to the robot without the model or its meshes.
+        return {}
+    data = mujoco.MjData(model)
+    hinges = [model.joint(k).name for k in range(model.njnt) if model.jnt_type[k] == mujoco.mjtJoint.mjJNT_HINGE]
+    names = robot.joints.keys() & hinges
+    for name in names:
+        data.joint(name).qpos = robot.joints[name].stand_rad
+    mujoco.mj_kinematics(model, data)
+    return {name: data.joint(name).xaxis.copy() for name in names}

@@ -41,11 +41,13 @@ def init(
     robot, _ = read_robot_file(written[-1])
     robot_file = shlex.quote(str(written[-1]))
     if robot.model:
-        needs_policy = not (robot.can_stand or robot.policy)
-        print(
-            f"Try it in simulation with `rtcontrol run {robot_file}{' --policy POLICY.onnx' if needs_policy else ''}`."
-        )
-    if robot.devices:
-        print(f"On the real robot, begin with `rtcontrol doctor {robot_file}` and `rtcontrol calibrate {robot_file}`.")
-    else:
+        option = "" if robot.can_stand or robot.policy else " --policy POLICY.onnx"
+        print(f"Try it in simulation with `rtcontrol run {robot_file}{option}`.")
+    if robot.model and robot.feet and not (robot.policy or robot.gait):
+        print(f"To walk, it needs a policy: `rtcontrol export` yours, or `rtcontrol train walk --robot {robot_file}`.")
+    if not robot.devices:
         print("On the real robot, `rtcontrol scan` prints the device lines to add.")
+    elif robot.calibration is None:
+        print(f"On the real robot, run `rtcontrol calibrate {robot_file}`, and then `rtcontrol doctor {robot_file}`.")
+    else:
+        print(f"On the real robot, begin with `rtcontrol doctor {robot_file}`.")

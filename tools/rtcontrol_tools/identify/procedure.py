@@ -13,8 +13,8 @@ from rtcontrol.files import require_writable, write_bytes
 from rtcontrol.robot.actuators import Actuators, actuators_path, write_actuators
 from rtcontrol.robot.file import BUNDLED
 from rtcontrol.robot.schema import Robot
+from rtcontrol.robot.servos import stated_p_register
 from rtcontrol.runtime.loading import MJCF_SUFFIXES, robot_or_model
-from rtcontrol.sim.actuators import stated_p_register
 from rtcontrol_tools.identify.dynamics import Track, make_track
 from rtcontrol_tools.identify.fit import MIN_MOTION_RAD, fit_actuators, moved_joints, stated_values
 from rtcontrol_tools.identify.playback import joint_space_world, play_back

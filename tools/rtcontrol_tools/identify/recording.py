@@ -12,7 +12,7 @@ from rtcontrol.files import starts_with, write_bytes
 from rtcontrol.log.reader import Log
 from rtcontrol.robot.motors import motor_matrix
 from rtcontrol.robot.schema import Robot
-from rtcontrol.sim.actuators import stated_p_register
+from rtcontrol.robot.servos import stated_p_register
 from rtcontrol.state import Drive, Floats, JointCommand, Table
 from rtcontrol_tools.archive import read_arrays
 

@@ -10,6 +10,7 @@ from rtcontrol.robot.schema import Joint, Robot
 from rtcontrol.state import Drive, Floats, Ints, Table
 from rtcontrol_tools.report.checks.finding import Finding, listed
 from rtcontrol_tools.report.checks.sampling import parabola_offset
+from rtcontrol_tools.report.checks.servo_gain import stiffness_factor
 
 LONGEST_DELAY_S = 0.2  # The search for a delay goes no further back than this.
 SHORTEST_FIT_S = 0.15  # A fit needs at least this much time with the motors on.
@@ -75,10 +76,18 @@ def responses(records: Table, robot: Robot) -> dict[str, Response]:
     past = rows[:, None] - np.arange(1, history + 1)
     states = _in_servo_coordinates(records["joint"], robot)
     commands = _in_servo_coordinates(records["joint_command"], robot)
-    return {
-        name: _response(states[:, index], commands[:, index], rows, past, joint, 1 / robot.rate_hz)
-        for index, (name, joint) in enumerate(robot.joints.items())
-    }
+    found = {}
+    for index, (name, joint) in enumerate(robot.joints.items()):
+        # A servo's kp may describe it with the factory's P register, or with the one that the robot file sets. The
+        # response is judged against whichever fits better.
+        candidates = []
+        for factor in dict.fromkeys([stiffness_factor(robot, name), 1.0]):
+            command = commands[:, index].copy()
+            command["kp"] *= factor
+            as_set = msgspec.structs.replace(joint, kp=joint.kp * factor)
+            candidates.append(_response(states[:, index], command, rows, past, as_set, 1 / robot.rate_hz))
+        found[name] = min(candidates, key=_gain_error)
+    return found
 
 
 def check_responses(found: dict[str, Response]) -> list[Finding]:
@@ -120,6 +129,11 @@ def check_responses(found: dict[str, Response]) -> list[Finding]:
         fix = "Check the servo's own gain and speed settings, its supply, and its load."
         findings.append(Finding("low_gain", "warning", text, fix, tuple(slow)))
     return findings
+
+
+def _gain_error(response: Response) -> float:
+    """Return |log| of the measured gain, or of the lag ratio if there is no gain. It is 0 if neither is known."""
+    return abs(math.log(max(response.gain or response.lag_ratio or 1.0, 1e-9)))
 
 
 def _median(by_joint: dict[str, float]) -> float:
