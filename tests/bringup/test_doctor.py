@@ -200,6 +200,7 @@ def test_the_host_is_checked_before_any_bus_is_opened(cli, monkeypatch, tmp_path
     result = cli("doctor", "laikago", "--json")
     assert result.status == 1
     assert alarms(result) == [
+        ("set_up", []),  # It has no calibration.
         ("can_link", ["left_hind"]),
         ("gs_usb", ["left_hind", "right_hind"]),
         ("can_link", ["right_hind"]),
