@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from typing import Any
 
 import mujoco
 import numpy as np
@@ -27,6 +28,7 @@ from rtcontrol.state import GRAVITY_M_S2, Floats, ImuReading, JointCommand, Mask
 DIVERGENCE_WARNINGS = np.array(
     [getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}").value for name in ("QPOS", "QVEL", "QACC")]
 )
+MIN_SHARING_ROBOTS = 32  # See `_keeps_data`.
 IMU_WIDTH = 13  # The gyro (3), accelerometer (3), attitude (4) and linear velocity (3) in MuJoCo's sensor data.
 
 
@@ -127,6 +129,17 @@ def _read_loads(forces: Floats, loads: Floats) -> None:
             loads[i, k] = abs(forces[i, 3 * k + 2])
 
 
+def _keeps_data(model: Any, robots: int) -> bool:
+    """Return whether each robot should have an MjData of its own. The results are the same either way.
+
+    With its own, a robot's step reuses the kinematics that ended its last step. But many MjData overflow the
+    processor's cache, so a large batch runs faster on one for each thread. Sleeping bodies, IPC contacts and plugins
+    keep their state in the MjData, which then cannot be shared.
+    """
+    flags = mujoco.mjtEnableBit.mjENBL_SLEEP.value | mujoco.mjtEnableBit.mjENBL_IPC.value
+    return robots < MIN_SHARING_ROBOTS or bool(model.opt.enableflags & flags or model.nplugin)
+
+
 class World:
     """The simulator. Like a device, it follows `signals.output`, and fills `signals.reading` and `signals.imu`.
 
@@ -157,7 +170,7 @@ class World:
         self.before_step: list[Callable[[], None]] = []  # Hooks for emulators and disturbances.
         self.after_read: list[Callable[[], None]] = []  # Hooks that alter or sample the readings.
 
-        self.batch = batch = Batch(model, signals.robots, threads, persistent=True)
+        self.batch = batch = Batch(model, signals.robots, threads, persistent=_keeps_data(model, signals.robots))
         self.qpos = batch.bind("qpos")
         self.qvel = batch.bind("qvel")
         self.base_position = batch.bind("xpos")[:, self.built.base]
@@ -225,8 +238,7 @@ class World:
             self.actuators.step(self._apply_commands)
         else:
             self._apply_commands()
-            # Stopping after MuJoCo's velocity stage brings positions and velocities up to date. The next step reuses
-            # that work.
+            # Stopping after MuJoCo's velocity stage brings positions and velocities up to date.
             self.batch.step(None, self.built.substeps, mujoco.mjtStage.mjSTAGE_VEL.value)
         self.just_reset[:] = False
         self.time_ns += self.robot.period_ns

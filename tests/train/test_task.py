@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 import torch
 from scipy.spatial.transform import Rotation
+from stable_baselines3 import PPO
+from stable_baselines3.common.logger import Logger
 
 from rtcontrol_tools.train import load_recipe
 from rtcontrol_tools.train.env import WalkEnv
@@ -139,34 +141,66 @@ def test_bitenos_networks_have_the_papers_sizes_and_its_first_stage_keeps_the_cl
         np.testing.assert_allclose(env.robot_batch.signals.blocks["frequency_rad_s"][0] / math.pi, expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("activation", ["tanh", "relu", "elu"])
-def test_the_policy_and_its_gradient_match_torchs_normal_distribution(activation):
-    networks = {"activation": activation, "actor": [16, 8], "gait": [8]}
-    policy = Learner(WalkEnv(load_recipe("biteno-adaptive", networks=networks), robots=1)).policy
-    networks = policy.networks
-    policy.weights.data.normal_(0, 0.2)
+def normal_and_values(policy, seen):
+    values, *means = (network(inputs) for network, inputs in policy.networks.with_inputs(seen))
+    return torch.distributions.Normal(torch.cat(means, dim=1), policy.log_std.exp()), values
+
+
+@pytest.mark.parametrize(
+    ("activation", "clip_values", "gait_start"), [("tanh", True, 0.0), ("relu", False, 0.0), ("elu", True, 0.9)]
+)
+def test_an_update_is_that_of_stable_baselines3_on_torchs_normal_distribution(activation, clip_values, gait_start):
+    networks = {"activation": activation, "actor": [16, 8], "critic": [16], "gait": [8], "gait_start": gait_start}
+    ppo = {"robots": 4, "rollout": 64, "batch": 16, "epochs": 3, "learning_rate": 0.01, "entropy": 0.02}
+    recipe = load_recipe("biteno-adaptive", networks=networks, ppo={**ppo, "clip_values": clip_values})
+
+    def updated(stock):
+        learner = Learner(WalkEnv(recipe))
+        policy = learner.policy
+        policy.weights.data.normal_(0, 0.2)
+        before = policy.weights.detach().clone()
+
+        def evaluate_actions(seen, actions):
+            normal, values = normal_and_values(policy, seen)
+            densities = normal.log_prob(actions[:, : len(policy.log_std)])
+            return values, densities.sum(dim=1), normal.entropy().sum(dim=1)
+
+        if stock:
+            policy.evaluate_actions = evaluate_actions
+            policy.optimizer.zero_grad = policy.weights.grad.zero_
+            learner.train = lambda: PPO.train(learner)
+        learner.set_logger(Logger(None, []))
+        learner.learn(64)
+        return policy.weights.detach() - before, learner.logger.name_to_value
+
+    (change, curves), (expected_change, expected_curves) = updated(stock=False), updated(stock=True)
+    assert expected_change.abs().max() > 0.05 and 0.1 < expected_curves["train/clip_fraction"] < 0.9
+    torch.testing.assert_close(change, expected_change, rtol=0, atol=1e-4)
+    for name in ("policy_gradient_loss", "value_loss", "approx_kl", "clip_fraction", "explained_variance", "std"):
+        assert curves[f"train/{name}"] == pytest.approx(expected_curves[f"train/{name}"], abs=1e-3)
+
+
+def test_a_drawn_action_has_the_density_of_torchs_normal_distribution():
+    policy = Learner(WalkEnv(load_recipe("biteno-adaptive"), robots=1)).policy
     seen = torch.randn(7, policy.observation_space.shape[0])
-    actions = torch.randn(7, 8)
-    mix = torch.randn(2, 7)
-
-    def loss(value, density, entropy):
-        return (mix[0] * value.flatten() + mix[1] * density).sum() + 0.3 * entropy.mean()
-
-    value, *means = (network(inputs) for network, inputs in networks.with_inputs(seen))
-    normal = torch.distributions.Normal(torch.cat(means, dim=1), networks.log_std.exp())
-    expected = loss(value, normal.log_prob(actions).sum(dim=1), normal.entropy().sum(dim=1))
-    found = loss(*policy.evaluate_actions(seen, actions))
-
-    parts = [networks.log_std, *networks.critic.parameters(), *networks.actor.parameters(), *networks.gait.parameters()]
-    torch.testing.assert_close(found, expected, rtol=1e-4, atol=1e-4)
-    gradient = torch.cat([part.flatten() for part in torch.autograd.grad(expected, parts)])
-    for _ in range(2):  # The second pass shows that clearing the gradient keeps it connected to the networks.
-        policy.optimizer.zero_grad()
-        loss(*policy.evaluate_actions(seen, actions)).backward()
-        torch.testing.assert_close(policy.weights.grad, gradient, rtol=1e-4, atol=1e-4)
     with torch.no_grad():
         drawn, _, density = policy(seen)
+        normal, _ = normal_and_values(policy, seen)
         torch.testing.assert_close(density, normal.log_prob(drawn).sum(dim=1), rtol=1e-4, atol=1e-4)
+        assert policy.entropy == pytest.approx(normal.entropy()[0].sum().item())
+
+
+def test_robots_that_share_mujocos_data_move_exactly_as_with_their_own(monkeypatch):
+    recipe = load_recipe("khr3hv-no-search", episode={"seconds": 0.4}, randomize={"mass_spread": 0.1})
+    results = []
+    for fewest in (1, 100):
+        monkeypatch.setattr("rtcontrol.sim.world.MIN_SHARING_ROBOTS", fewest)
+        env = WalkEnv(recipe, robots=6)
+        assert env.robot_batch.world.batch.persistent == (fewest > 6)
+        env.reset()
+        actions = np.random.default_rng(0).uniform(-1, 1, (30, 6, 10)).astype(np.float32)
+        results.append([np.column_stack(env.step(action)[:3]) for action in actions])
+    np.testing.assert_array_equal(*results)
 
 
 def test_every_reward_term_is_documented(request):

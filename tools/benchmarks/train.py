@@ -41,7 +41,7 @@ class BatchedWalk(VecEnv):
 
     def __init__(self, references: Floats, start_qpos: Floats, robots: int, threads: int) -> None:
         xml = (BUNDLED / "khr3hv.xml").read_text().replace("</mujoco>", SENSORS + "</mujoco>")
-        self.batch = Batch(MjModel.from_xml_string(xml), robots, threads, persistent=True)
+        self.batch = Batch(MjModel.from_xml_string(xml), robots, threads)
         fields = ("qpos", "qvel", "ctrl", "act", "xmat", "xfrc_applied", "sensordata", "actuator_force")
         self.data = {field: self.batch.bind(field) for field in fields}
         self.references = references

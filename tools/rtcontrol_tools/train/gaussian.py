@@ -38,7 +38,7 @@ class WalkPolicy(BasePolicy):
         gradients = self.weights.grad.split([part.numel() for part in parts])  # type: ignore[no-untyped-call]
         for part, gradient in zip(parts, gradients, strict=True):
             part.grad = gradient.view_as(part)
-        self.optimizer = _InPlaceAdam([self.weights], schedule(1.0), eps=1e-5, fused=True)
+        self.optimizer = torch.optim.Adam([self.weights], schedule(1.0), eps=1e-5, fused=True)
 
     def parameters(self, recurse: bool = True) -> Iterator[nn.Parameter]:
         """Yield what PPO trains. The velocity estimator is left out, because it learns by regression."""
@@ -49,6 +49,11 @@ class WalkPolicy(BasePolicy):
         """The logarithm of the standard deviation of each output that is being trained."""
         return self.networks.log_std[: self.networks.trained_outputs]
 
+    @property
+    def entropy(self) -> float:
+        """The entropy of the Gaussian from which those outputs are drawn."""
+        return self.log_std.sum().item() + len(self.log_std) * (0.5 + LOG_SQRT_2PI)
+
     def forward(self, observations: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """Draw actions. Return them with the critic's values and the actions' log probability densities."""
         values, means = self._values_and_means(observations)
@@ -56,15 +61,7 @@ class WalkPolicy(BasePolicy):
         noise = torch.randn_like(means)
         untrained_outputs = len(self.networks.log_std) - len(log_std)  # These are zero in the first stage of training.
         actions = nn.functional.pad(means + noise * log_std.exp(), (0, untrained_outputs))
-        return actions, values, _log_density(noise, log_std)
-
-    def evaluate_actions(self, observations: Tensor, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Return the critic's values, the log probability densities of `actions`, and the Gaussian's entropy."""
-        values, means = self._values_and_means(observations)
-        log_std = self.log_std
-        noise = (actions[:, : len(log_std)] - means) / log_std.exp()
-        entropy = log_std.sum() + len(log_std) * (0.5 + LOG_SQRT_2PI)
-        return values, _log_density(noise, log_std), entropy
+        return actions, values, log_density(noise, log_std)
 
     def predict_values(self, observations: Tensor) -> Tensor:
         """Return the critic's values, of shape (robots, 1)."""
@@ -81,14 +78,6 @@ class WalkPolicy(BasePolicy):
         return values, torch.cat(means, dim=1)
 
 
-class _InPlaceAdam(torch.optim.Adam):
-    """Adam that clears gradients by filling them with zeros. Discarding them would detach the views into them."""
-
-    def zero_grad(self, set_to_none: bool = False) -> None:
-        """Fill the gradients with zeros, whatever `set_to_none` says."""
-        super().zero_grad(set_to_none=False)
-
-
-def _log_density(noise: Tensor, log_std: Tensor) -> Tensor:
+def log_density(noise: Tensor, log_std: Tensor) -> Tensor:
     """Return each row's log probability density under a diagonal Gaussian, where noise = (action - mean) / std."""
     return -0.5 * noise.square().sum(dim=1) - (log_std.sum() + noise.shape[1] * LOG_SQRT_2PI)

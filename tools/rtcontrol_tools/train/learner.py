@@ -1,4 +1,4 @@
-"""Stable-Baselines3's PPO, configured from a recipe."""
+"""Stable-Baselines3's PPO, configured from a recipe, with a faster update."""
 
 import math
 from typing import Any
@@ -6,11 +6,14 @@ from typing import Any
 import torch
 from stable_baselines3 import PPO
 from stable_baselines3.common.buffers import RolloutBuffer
+from stable_baselines3.common.type_aliases import RolloutBufferSamples
+from stable_baselines3.common.utils import explained_variance
 from stable_baselines3.common.vec_env import VecNormalize
 
 from rtcontrol.errors import RunError
 from rtcontrol_tools.train.env import WalkEnv
 from rtcontrol_tools.train.gaussian import WalkPolicy
+from rtcontrol_tools.train.gradient import Fit, PpoGradient
 from rtcontrol_tools.train.schema import Ppo
 
 MAX_NORMALISED = 10.0  # A normalised observation is clipped to this many standard deviations.
@@ -86,6 +89,7 @@ class Learner(PPO):
         self.num_timesteps = task.steps_done
         built: Any = self.policy
         self.networks = built.networks
+        self._gradient = PpoGradient(built, self.vf_coef, self.ent_coef)
         self.optimizers = [self.policy.optimizer]
         if self.networks.estimator:
             self.optimizers.append(
@@ -101,15 +105,54 @@ class Learner(PPO):
 
     def train(self) -> None:
         """Update the networks from the last rollout. Raise RunError if the result is not finite."""
-        super().train()
+        loss = self._fit_policy()
         if self.networks.estimator:
             self._fit_estimator()
-        loss = self.logger.name_to_value["train/loss"]
         if not math.isfinite(loss) or not all(weights.isfinite().all() for weights in self.networks.parameters()):
             raise RunError(
                 f"The loss is not finite at step {self.num_timesteps:,}. The last good checkpoint is kept. "
                 "Lower the learning rate or the reward's weights, and train in another folder."
             )
+
+    @torch.no_grad()
+    def _fit_policy(self) -> float:
+        """Update as Stable-Baselines3's `PPO.train` does, with the gradient in closed form. Return the mean loss."""
+        policy: Any = self.policy
+        self._update_learning_rate(policy.optimizer)
+        clip = clip_range(self.task.recipe.ppo, self.task.progress)
+        value_clip = clip if self.task.recipe.ppo.clip_values else None
+        gradient = policy.weights.grad
+        fits = []
+        for _ in range(self.n_epochs):
+            (shuffled,) = self.rollout_buffer.get()
+            for columns in zip(*(column.split(self.batch_size) for column in shuffled), strict=True):  # type: ignore[no-untyped-call]
+                fits.append(self._gradient(RolloutBufferSamples(*columns), clip, value_clip))
+                gradient *= (self.max_grad_norm / (torch.linalg.vector_norm(gradient) + 1e-6)).clamp(max=1)
+                policy.optimizer.step()
+        return self._record_update(Fit(*map(torch.cat, zip(*fits, strict=True))), clip)
+
+    def _record_update(self, fit: Fit, clip: float) -> float:
+        """Record the curves of an update, under Stable-Baselines3's names. Return the mean loss."""
+        policy: Any = self.policy
+        buffer = self.rollout_buffer
+        ratio_change = fit.log_ratio.expm1()
+        policy_loss = -fit.surrogate.mean().item()
+        value_loss = fit.value_error.square().mean().item()
+        loss: float = policy_loss + self.vf_coef * value_loss - self.ent_coef * policy.entropy
+        curves = {
+            "loss": loss,
+            "policy_gradient_loss": policy_loss,
+            "value_loss": value_loss,
+            "entropy_loss": -policy.entropy,
+            "approx_kl": (ratio_change - fit.log_ratio)[-buffer.values.size :].mean().item(),  # In the last epoch.
+            "clip_fraction": (ratio_change.abs() > clip).float().mean().item(),
+            "explained_variance": explained_variance(buffer.values.flatten(), buffer.returns.flatten()),
+            "std": policy.log_std.exp().mean().item(),
+            "clip_range": clip,
+        }
+        for name, value in curves.items():
+            self.logger.record(f"train/{name}", value)
+        return loss
 
     def _fit_estimator(self) -> None:
         """Make one pass over the last rollout, minimising the mean squared error of the estimated velocity."""

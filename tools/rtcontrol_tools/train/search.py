@@ -21,6 +21,7 @@ class _Candidate:
     """One set of lengths, with the scores of its episodes that have ended."""
 
     trial: optuna.Trial
+    lengths_mm: list[int]  # The trial's parameters. Optuna makes a deep copy of them at each access.
     episodes_started: int = 0
     scores: list[float] = field(default_factory=list)
 
@@ -57,12 +58,13 @@ class GaitSearch:
         for robot in np.flatnonzero(which):
             latest = self._latest
             if not latest or self._is_used_up(latest, whole_episodes):
-                self._latest = _Candidate(self._study.ask(self._space))
+                trial = self._study.ask(self._space)
+                self._latest = _Candidate(trial, [trial.params[name] for name in self._space])
                 self._score_if_finished(latest)
                 latest = self._latest
             latest.episodes_started += 1
             self._running[robot] = latest
-            self._shape_m[robot] = [latest.trial.params[name] / 1000 for name in self._space]
+            self._shape_m[robot] = [length / 1000 for length in latest.lengths_mm]
 
     def _is_used_up(self, candidate: _Candidate, whole_episodes: float) -> bool:
         """Return whether `candidate` has had its episodes, and the run is far enough along for the next candidate."""
@@ -81,7 +83,7 @@ class GaitSearch:
         if candidate and candidate is not self._latest and len(candidate.scores) == candidate.episodes_started:
             score = fmean(candidate.scores)
             self._study.tell(candidate.trial, score)
-            self.history.append([*(candidate.trial.params[name] for name in self._space), score])
+            self.history.append([*candidate.lengths_mm, score])
 
     def restore(self, history: list[list[float]]) -> None:
         """Continue from the `history` of an interrupted run."""

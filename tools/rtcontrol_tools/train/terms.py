@@ -5,12 +5,13 @@ A recipe may set a term's `width` and `target`. Equation numbers are the KHR-3HV
 docs/reference/recipes.md lists the terms for users.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from rtcontrol.state import GRAVITY_M_S2, Floats
+from rtcontrol.state import GRAVITY_M_S2, Floats, Ints
 from rtcontrol_tools.train.mirror import partner_of, turns_sideways
 from rtcontrol_tools.train.truth import GroundTruth
 
@@ -89,15 +90,20 @@ def forward(truth: GroundTruth, target: float = 0.15) -> Floats:
 @term
 def symmetry(truth: GroundTruth, width: float = 0.1) -> Floats:
     """A Gaussian of the differences between the left and right roll and yaw joints, so that both legs lean alike."""
-    names = truth.joints
     angles = truth.angles
+    left, right = _sideways_pairs(tuple(truth.joints))
+    return _gaussian(angles[:, left] - angles[:, right], width)
+
+
+@functools.cache
+def _sideways_pairs(names: tuple[str, ...]) -> Ints:
+    """Return the indexes (2, pairs) of the left and right joints that roll or yaw."""
     pairs = []
     for index, name in enumerate(names):
-        partner = names.index(partner_of(name, names))
+        partner = names.index(partner_of(name, list(names)))
         if turns_sideways(name) and index < partner:
             pairs.append((index, partner))
-    left, right = np.array(pairs, int).reshape(-1, 2).T
-    return _gaussian(angles[:, left] - angles[:, right], width)
+    return np.array(pairs, int).reshape(-1, 2).T
 
 
 @term
