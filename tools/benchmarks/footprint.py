@@ -1,6 +1,7 @@
 """Start-up time and memory of `rtcontrol run --hardware`, at 1 kHz with the large network and a mock bus.
 
-These cases have no peer. `floor` is the time that importing the libraries takes. Times are in s, and memory in MB.
+The peer is a script on onnxruntime alone, with no guard, log or second process. `floor` is the time that importing the
+loop's libraries takes. Times are in s, and memory in MB.
 """
 
 import contextlib
@@ -17,11 +18,14 @@ from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
 import harness
+import wide_peers
 from tick_rig import make_policy
 
 from rtcontrol.policy.contract import Contract, Group, Term
 
-SHORT_S = 2.0  # Memory is sampled after this much running, and again after ten times as much.
+SHORT_S = harness.length(2.0, 0.1)  # Memory is sampled after this much running, and again after ten times as much.
+LIBRARIES = "llvmlite.binding, onnxruntime, mcap.writer"  # A run whose kernels are cached does not import numba.
+ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # Cache bytecode, as pip does.
 JOINTS = [f"j{k}" for k in range(12)]
 ROBOT = """
 rate_hz = 1000
@@ -77,7 +81,7 @@ def started(folder: Path) -> Iterator[tuple[int, Callable[[str], None]]]:
     keyboard, terminal = pty.openpty()
     main = "import fcntl, termios, rtcontrol_tools.cli as cli; fcntl.ioctl(0, termios.TIOCSCTTY, 0); cli.main()"
     command = [sys.executable, "-c", main, "run", str(folder / "robot.toml"), "--hardware"]
-    environment = {**os.environ, "PYTHONPATH": str(folder), "XDG_STATE_HOME": str(folder)}
+    environment = {**ENVIRONMENT, "PYTHONPATH": str(folder), "XDG_STATE_HOME": str(folder)}
     pipes = {"stdin": terminal, "stdout": subprocess.DEVNULL, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, env=environment, start_new_session=True, text=True, **pipes) as parent:  # type: ignore[call-overload]
 
@@ -100,23 +104,36 @@ def started(folder: Path) -> Iterator[tuple[int, Callable[[str], None]]]:
             os.close(terminal)
 
 
+@contextlib.contextmanager
+def peer_started(folder: Path) -> Iterator[int]:
+    """Start the peer's script, wait until it is ready, and yield its process id."""
+    command = [sys.executable, wide_peers.__file__, "stand_by", str(folder / "policy.onnx"), str(len(JOINTS))]
+    with subprocess.Popen(command, env=ENVIRONMENT, stdout=subprocess.PIPE, text=True) as script:
+        try:
+            assert script.stdout and script.stdout.readline() == "ready\n"
+            yield script.pid
+        finally:
+            script.kill()
+
+
 def start() -> harness.Result:
     """Time the command from its start until it is ready to arm."""
     ours = []
+    peer = []
     imports = []
     with robot_folder() as folder:
-        for _ in range(4):  # The first start fills the cache of compiled kernels, and is not counted.
+        for _ in range(1 + harness.length(7, 1)):  # The first start fills the caches, and is not counted.
             before = time.monotonic()
             with started(folder):
                 ours.append(time.monotonic() - before)
             before = time.monotonic()
-            subprocess.run(
-                [sys.executable, "-c", "import os, numba, onnxruntime, mcap.writer; os._exit(0)"], check=True
-            )
+            with peer_started(folder):
+                peer.append(time.monotonic() - before)
+            before = time.monotonic()
+            subprocess.run([sys.executable, "-c", f"import os, {LIBRARIES}; os._exit(0)"], env=ENVIRONMENT, check=True)
             imports.append(time.monotonic() - before)
-    total = statistics.median(ours[1:])
-    floor = statistics.median(imports[1:])
-    return {"ours": total, "floor": floor, "times_floor": total / floor}
+    total, script, floor = (statistics.median(times[1:]) for times in (ours, peer, imports))
+    return harness.compare(total, script, floor=floor, times_floor=total / floor)
 
 
 def megabytes(processes: Sequence[int], field: str) -> float:
@@ -139,7 +156,9 @@ def memory() -> harness.Result:
         early = megabytes(both, "Anonymous")  # Unlike PSS, this does not depend on what else is running.
         time.sleep(9 * SHORT_S)
         shared, resident, locked, late = (megabytes(both, field) for field in ("Pss", "Rss", "Locked", "Anonymous"))
-    return {"ours": shared, "growth": late - early, "rss": resident, "locked": locked}
+    with robot_folder() as folder, peer_started(folder) as script:
+        peer = megabytes([script], "Pss")
+    return harness.compare(shared, peer, growth=late - early, rss=resident, locked=locked)
 
 
 if __name__ == "__main__":

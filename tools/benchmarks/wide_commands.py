@@ -7,6 +7,7 @@ import resource
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 import harness
@@ -20,7 +21,14 @@ from rtcontrol.log.reader import Log
 OURS = ("-c", "from rtcontrol_tools.cli import main; raise SystemExit(main())")
 PEER = (peers.__file__,)
 START = "import sys, rtcontrol\nwith rtcontrol.start(sys.argv[1], policy=sys.argv[2]) as robot: robot.state"
-PLAIN_NUMBA = "import numba, rtcontrol.jit as jit; jit.kernel = numba.njit(cache=True, error_model='numpy'); "
+PLAIN_NUMBA = """
+import functools, numba, rtcontrol.jit as jit
+jit.kernel = numba.njit(cache=True, error_model="numpy")
+def bind(kernel, *fixed, then=()):
+    return functools.partial(kernel.compile(tuple(map(numba.typeof, (*fixed, *then)))), *fixed)
+jit.bind = bind
+"""
+RUN_LIBRARIES = "llvmlite.binding, onnxruntime"  # A run whose kernels are cached does not import numba.
 WALKER = Size(24, (200, 100))
 
 
@@ -31,10 +39,11 @@ class Commands:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._repeat_within_s = 0.2
+        self._repeat_within_s = harness.length(0.2, 0.0)
         self._logs: dict[int, tuple[Path, float]] = {}
         self._environment = {**os.environ, "XDG_STATE_HOME": str(folder), "OPENBLAS_NUM_THREADS": "1"}
         self._environment |= {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}  # Cache bytecode, as pip does.
+        self._environment["MUJOCO_GL"] = "disable"  # Our commands skip OpenGL, so the peers and the floors do too.
         self._floor = functools.cache(lambda libraries: self._time("-c", f"import os, {libraries}; os._exit(0)")[0])
 
     def lengthen(self) -> None:
@@ -87,7 +96,7 @@ class Commands:
         policy = self._walker[1]
         ours, _ = self._time(*OURS, "replay", log)
         peer, _ = self._time(*PEER, "replay", log, policy)
-        return harness.compare(ours, peer, floor=self._floor("numba, onnxruntime"))
+        return harness.compare(ours, peer, floor=self._floor(RUN_LIBRARIES))
 
     def report(self, seconds: int) -> harness.Result:
         """Time `rtcontrol report`, and check that both sides find the same tracking errors."""
@@ -99,17 +108,25 @@ class Commands:
         return harness.compare(ours, peer, floor=self._floor("numpy, plotly.offline"))
 
     def first_run(self) -> harness.Result:
-        """Time a run with an empty cache, against the same run with `numba.njit`. The floor is a cached run."""
+        """Time a run with an empty cache, against the same run with `numba.njit`. The floor is a cached run.
+
+        The times are by the clock, because our side compiles on all idle cores. `cpu_ratio` compares CPU times.
+        """
+        waits = []
         times = []
         walks = []
         for prefix in ("", PLAIN_NUMBA):
             cache = tempfile.mkdtemp(dir=self.folder)
             empty = {"XDG_CACHE_HOME": cache, "NUMBA_CACHE_DIR": cache}
-            seconds, output = self._once("-c", prefix + OURS[1], *self._run_arguments(1), **empty)
+            arguments = self._run_arguments(1)
+            started = time.monotonic()
+            seconds, output = self._once("-c", prefix + OURS[1], *arguments, **empty)
+            waits.append(time.monotonic() - started)
             times.append(seconds)
             walks.append(json.loads(output)["forward_m"])
         assert abs(walks[0] - walks[1]) < 1e-9
-        return harness.compare(times[0], times[1], floor=self._time(*OURS, *self._run_arguments(1))[0])
+        floor, _ = self._time(*OURS, *self._run_arguments(1))
+        return harness.compare(waits[0], waits[1], floor=floor, cpu_ratio=times[1] / times[0])
 
     def log(self, seconds: int) -> Path:
         """Return the log of a run of this length. The first call makes the run, and keeps its CPU time."""
@@ -134,7 +151,7 @@ class Commands:
     def _against_script(self, ours: float, ticks: int) -> tuple[harness.Result, list[float]]:
         """Time the peer's simulation. Returns the comparison, and the joint angles at which the peer ended."""
         peer, angles = self._time(*PEER, "simulate", *self._walker, ticks)
-        return harness.compare(ours, peer, floor=self._floor("numba, onnxruntime, mujoco")), json.loads(angles)
+        return harness.compare(ours, peer, floor=self._floor(f"{RUN_LIBRARIES}, mujoco")), json.loads(angles)
 
     def _time(self, *arguments: object) -> tuple[float, str]:
         """As `_once`, but return the quickest of up to three tries. A slow command is tried only once."""

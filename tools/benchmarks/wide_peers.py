@@ -5,6 +5,7 @@ python wide_peers.py FUNCTION ARGUMENT ...
 
 import json
 import sys
+import time
 from collections.abc import Callable, Iterator
 from itertools import pairwise
 from typing import Any
@@ -76,6 +77,17 @@ def simulate(model_path: str, policy: str, ticks: str) -> None:
         data.ctrl = controller.step(data.qpos[3:7], data.qvel[3:6], data.qpos[7:], data.qvel[6:], COMMAND)
         mujoco.mj_step(model, data, SUBSTEPS)
     print(json.dumps(data.qpos[7:].tolist()))
+
+
+def stand_by(policy: str, joints: str) -> None:
+    """Get a deployment loop ready, say so, and then step it at 100 Hz with constant readings. It has no log."""
+    controller = Controller(load_network(policy), int(joints))
+    readings = (np.array([1.0, 0, 0, 0]), np.zeros(3), np.zeros(int(joints)), np.zeros(int(joints)), COMMAND)
+    controller.step(*readings)
+    print("ready", flush=True)
+    while True:
+        time.sleep(0.01)
+        controller.step(*readings)
 
 
 def inspect(policy: str) -> None:
