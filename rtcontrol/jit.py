@@ -10,7 +10,7 @@ import inspect
 import io
 import os
 import pickle
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar, cast
 
@@ -18,6 +18,7 @@ import numpy as np
 
 from rtcontrol.files import user_folder
 from rtcontrol.kernels.sources import fingerprint
+from rtcontrol.kernels.team import TakenError, team
 
 if TYPE_CHECKING:
     from rtcontrol.kernels.loader import LoadedKernel
@@ -45,7 +46,11 @@ def bind(function: Callable[..., Result], *arguments: Any, then: tuple[Any, ...]
     gives an example value of each. Every call must pass values of those types. Numbers are checked, but arrays and
     tuples are not: an array must have the example's dtype, number of dimensions and layout.
     """
-    return cast(Kernel, function).load((*arguments, *then), len(arguments)).bind(arguments)
+    load = functools.partial(cast(Kernel, function).load, (*arguments, *then), len(arguments))
+    try:
+        return load(wait=not team.is_helper).bind(arguments)
+    except TakenError:  # This is a helper, which compiles other kernels instead of waiting for this one.
+        return lambda *others: load().bind(arguments)(*others)
 
 
 def cache_folder() -> Path:
@@ -56,14 +61,14 @@ def cache_folder() -> Path:
 class Kernel:
     """What `@kernel` returns: a callable that loads or compiles the code for each new set of argument types."""
 
-    compiled = 0  # How many times this process has had to compile, because the cache did not have the code.
+    missed = 0  # How many times the cache did not have the code that this process asked for.
 
     def __init__(self, function: Callable[..., Any]) -> None:
         self.function = function
         self._parameters = function.__code__.co_argcount
         self._fingerprint = fingerprint(function.__module__)
-        self._loaded: dict[Hashable, LoadedKernel] = {}
-        self._unbound: dict[Hashable, Callable[..., Any]] = {}
+        self._loaded: dict[object, LoadedKernel] = {}
+        self._unbound: dict[object, Callable[..., Any]] = {}
 
     def __call__(self, *arguments: Any, **keywords: Any) -> Any:
         """Run the kernel. Finding the code for the arguments' types takes about 0.2 us for each, which `bind` saves."""
@@ -77,14 +82,17 @@ class Kernel:
             call = self._unbound[types] = self.load(arguments, 0).bind(())
         return call(*arguments)
 
-    def load(self, arguments: tuple[Any, ...], fixed: int) -> "LoadedKernel":
-        """Return the code for the types of `arguments`, of which the first `fixed` will be bound."""
+    def load(self, arguments: tuple[Any, ...], fixed: int, wait: bool = True) -> "LoadedKernel":
+        """Return the code for the types of `arguments`, of which the first `fixed` will be bound.
+
+        Unless `wait` is set, this raises TakenError if another process is compiling that code.
+        """
         variant = (tuple(map(_type_of, arguments)), fixed)
         if variant not in self._loaded:
-            self._loaded[variant] = self._load_or_compile(arguments, fixed, repr(variant))
+            self._loaded[variant] = self._load_or_compile(arguments, fixed, repr(variant), wait)
         return self._loaded[variant]
 
-    def _load_or_compile(self, arguments: tuple[Any, ...], fixed: int, variant: str) -> "LoadedKernel":
+    def _load_or_compile(self, arguments: tuple[Any, ...], fixed: int, variant: str, wait: bool) -> "LoadedKernel":
         from rtcontrol.kernels import cache, loader
 
         name = self.function.__name__
@@ -92,18 +100,24 @@ class Kernel:
         identity = _identity(self) if self._fingerprint else os.urandom(16)
         key = cache.make_key(identity + variant.encode())
         path = cache_folder() / str(self._fingerprint) / f"{name}-{key[:16]}.kernel"
-        code = cache.read(path, key)
-        if code is None:
-            from rtcontrol.kernels.compiler import compile_kernel
+        if code := cache.read(path, key):
+            return loader.load(name, key, code)
 
-            code, is_portable = compile_kernel(self.function, arguments, fixed, loader.symbols(key))
-            Kernel.compiled += 1
-            if is_portable and self._fingerprint:
-                cache.write(path, key, code)
+        Kernel.missed += 1
+        if cache.is_usable(cache_folder()):
+            team.start_helpers()
+        with team.lock(key, wait):
+            code = cache.read(path, key)  # Another process may have compiled the code meanwhile.
+            if code is None:
+                from rtcontrol.kernels.compiler import compile_kernel
+
+                code, is_portable = compile_kernel(self.function, arguments, fixed, loader.symbols(key))
+                if is_portable and self._fingerprint:
+                    cache.write(path, key, code)
         return loader.load(name, key, code)
 
 
-def _type_of(value: Any) -> Hashable:
+def _type_of(value: Any) -> object:
     """Return a description of a value's type. Values with equal descriptions have the same type in numba."""
     kind = type(value)
     if kind is float or kind is bool or value is None:

@@ -6,6 +6,7 @@ from rtcontrol.errors import RunError
 from rtcontrol.events import Ack, Code, Event, Notice, Sample, event
 from rtcontrol.log.writer import Recorder, check_log_path
 from rtcontrol.loop.device import cause_of
+from rtcontrol.runtime.parallel_compile import parallel_compile
 from rtcontrol.runtime.supervisor import Supervisor
 from rtcontrol.settings import Outcome, Settings
 from rtcontrol.state import Request
@@ -42,7 +43,9 @@ def run_fast(settings: Settings, say: Say, next_request: Callable[[], Request] =
         if request := next_request():
             session.loop.ask(request)
 
-    with Session(settings, record, say, post) as session:
+    with parallel_compile(settings):
+        session = Session(settings, record, say, post)
+    with session:
         recorder = Recorder(session.header(), say)
         try:
             for notice in early:

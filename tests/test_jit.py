@@ -195,7 +195,7 @@ def test_kernels_that_differ_only_in_their_closures_do_not_share_code():
 def test_cached_code_that_calls_numbas_c_functions_runs_in_a_new_process(tmp_path):
     source = "import collections\nPair = collections.namedtuple('Pair', 'a b')\n@kernel\ndef pair(): return Pair(1, 2)"
     (tmp_path / "mine.py").write_text(HEAD + source)
-    program = [sys.executable, "-Bc", "from mine import pair; print(pair(), pair.compiled)"]
+    program = [sys.executable, "-Bc", "from mine import pair; print(pair(), pair.missed)"]
     environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
     for compiled in (1, 0):
         printed = subprocess.check_output(program, cwd=tmp_path, env=environment, text=True)

@@ -10,8 +10,10 @@ They use private parts of numba, which are why pyproject.toml sets an upper boun
 
 import contextlib
 import ctypes
+import gc
+import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numba
@@ -21,6 +23,8 @@ from numba.core.compiler import Compiler
 from numba.core.compiler_lock import global_compiler_lock
 from numba.core.registry import CPUDispatcher, cpu_target
 from numba.core.runtime import rtsys
+from numba.core.typed_passes import NopythonRewrites
+from numba.core.untyped_passes import InlineClosureLikes
 from numba.extending import typeof_impl
 
 from rtcontrol.jit import Kernel
@@ -49,7 +53,7 @@ def compile_kernel(
     Returns the code, and whether another process could run it. It could not if it holds addresses in this one.
     """
     signature = tuple(numba.typeof(argument) for argument in arguments)
-    with global_compiler_lock:
+    with global_compiler_lock, _garbage_collection_paused():
         dispatcher = _dispatcher(function)
         dispatcher.compile(signature)
         compiled = dispatcher.overloads[signature]
@@ -70,6 +74,18 @@ def compile_kernel(
 def register_c_functions() -> None:
     """Tell LLVM's linker where numba's own C functions are."""
     rtsys.initialize(cpu_target.target_context)
+
+
+@contextlib.contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Pause the garbage collector, which would search the compiler's many live objects again and again."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _needs_numba(module: Any) -> bool:
@@ -139,7 +155,13 @@ class _Pipeline(Compiler):  # type: ignore[misc]
         # Numba identifies a compiled function by its executable. That is never called here, so any unique built-in
         # function will do. The context is this compilation's own copy.
         state.targetctx.get_executable = lambda library, description, environment: object().__sizeof__
-        return super().define_pipelines()
+        (pipeline,) = super().define_pipelines()
+        # Each pass analyses the whole function again. One fuses array expressions, which a kernel cannot have, and the
+        # other inlines inner functions, which few kernels have.
+        has_inner_function = any(map(inspect.iscode, state.func_id.code.co_consts))
+        needless = (NopythonRewrites,) if has_inner_function else (NopythonRewrites, InlineClosureLikes)
+        pipeline.passes = [each for each in pipeline.passes if each[0] not in needless]
+        return [pipeline]
 
 
 class _Progress(event.Listener):  # type: ignore[misc]

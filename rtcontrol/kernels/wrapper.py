@@ -14,7 +14,10 @@ from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
-from numba.core import callconv, cgutils, types
+from numba.core import callconv, cgutils
+from numba.core.types import Array, Record
+from numba.core.types.containers import BaseTuple
+from numba.core.types.misc import Optional
 
 POINTER = cgutils.voidptr_t
 WORD = cgutils.intp_t
@@ -86,7 +89,7 @@ class _Function:
         with builder.if_then(status.is_ok, likely=True):
             with builder.if_then(status.is_none):
                 self.python.return_none()
-            present = kind.type if isinstance(kind, types.Optional) else kind
+            present = kind.type if isinstance(kind, Optional) else kind
             builder.ret(self.python.from_native_return(present, result, env_manager=None))
         with builder.if_then(status.is_user_exc):
             exception = builder.load(status.excinfoptr)
@@ -98,11 +101,11 @@ class _Function:
 
     def _convert(self, kind: Any, value: Any) -> Any:
         """Return the Python object `value` as the numba type `kind`."""
-        if isinstance(kind, types.Array):
+        if isinstance(kind, Array):
             return self._convert_array(kind, value)
-        if isinstance(kind, types.Record):
+        if isinstance(kind, Record):
             return self.load(value, RECORD_DATA, self._context.get_value_type(kind))
-        if isinstance(kind, types.BaseTuple):
+        if isinstance(kind, BaseTuple):
             items = [self._convert(item, self.load(value, TUPLE_ITEMS + k * WORD_BYTES)) for k, item in enumerate(kind)]
             return self._context.make_tuple(self.builder, kind, items)
         converted = self.python.to_native_value(kind, value)

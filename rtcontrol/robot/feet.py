@@ -37,7 +37,7 @@ def find_feet(model: Any, qpos: Floats, base: int) -> list[str]:
     """
     data = kinematics(model, qpos)
     bottoms_m = {}
-    for body in np.unique(model.geom_bodyid[solid_geoms(model, base)]).tolist():
+    for body in sorted(set(model.geom_bodyid[solid_geoms(model, base)].tolist())):
         if model.body_weldid[body] != model.body_weldid[base]:
             balls = outline(model, data, body)
             bottoms_m[body] = float((balls[:, 2] - balls[:, 3]).min())

@@ -3,7 +3,6 @@
 import contextlib
 import fcntl
 import os
-import subprocess
 import sys
 import termios
 import threading
@@ -13,7 +12,8 @@ import msgspec
 import numpy as np
 from numpy.typing import ArrayLike
 
-from rtcontrol.realtime import PIPE_BYTES, enlarge_pipe
+from rtcontrol.realtime import PIPE_BYTES
+from rtcontrol.runtime.launch import take_process
 from rtcontrol.runtime.pipes import INPUT_HEAD, Inbox, Message, Order
 from rtcontrol.settings import Settings
 
@@ -31,24 +31,12 @@ class LoopProcess:
         self._command_lock = threading.Lock()
         self._input_lock = threading.Lock()
 
-        orders, self._orders = os.pipe()
-        inputs, self._inputs = os.pipe()
-        self._records, records = os.pipe()
-        enlarge_pipe(records)
-        os.set_blocking(self._orders, False)
-        loops_ends = (orders, inputs, records)
-        # With -P, files in the current folder cannot be imported in place of real modules.
-        program = [sys.executable, "-P", "-m", "rtcontrol.runtime.process"]
-        self.process = subprocess.Popen(
-            [*program, msgspec.json.encode(settings).decode(), *map(str, loops_ends)],
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.DEVNULL,
-            pass_fds=loops_ends,
-            start_new_session=True,  # The terminal's signals then reach only the parent.
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
-        )
-        for descriptor in loops_ends:
-            os.close(descriptor)
+        waiting = take_process()
+        self.process = waiting.process
+        self._orders = waiting.orders
+        self._inputs = waiting.inputs
+        self._records = waiting.records
+        waiting.begin(msgspec.json.encode(settings))
 
     def fileno(self) -> int:
         """Return the descriptor from which `receive` reads, for `select`."""

@@ -1,5 +1,6 @@
 """Compiling, ahead of time, every kernel that a run will need. No real device is opened."""
 
+import sys
 import time
 
 import msgspec
@@ -7,6 +8,7 @@ import msgspec
 from rtcontrol.errors import RunError
 from rtcontrol.jit import Kernel, cache_folder
 from rtcontrol.kernels.cache import is_usable
+from rtcontrol.kernels.team import team
 from rtcontrol.loop.device import device_class, find_driver
 from rtcontrol.loop.stamps import WriteStamps
 from rtcontrol.loop.tick import Loop
@@ -17,6 +19,7 @@ from rtcontrol.pipeline import build_pipeline, goals_for
 from rtcontrol.policy.scan import declare_scan
 from rtcontrol.policy.scan_grid import shared_scan
 from rtcontrol.runtime.loading import load_choices
+from rtcontrol.runtime.parallel_compile import parallel_compile
 from rtcontrol.runtime.session import Session
 from rtcontrol.settings import Settings
 from rtcontrol.signals import Signals
@@ -35,25 +38,35 @@ class Compiled(msgspec.Struct, frozen=True):
 def precompile(settings: Settings, sim: bool = False, emulate: bool = False) -> Compiled:
     """Fill the cache for this robot and its controllers on hardware and, if asked, in simulation and emulation."""
     started = time.monotonic()
-    compiled_before = Kernel.compiled
+    compiled_before = Kernel.missed
     folder = cache_folder()
     if not is_usable(folder):
         raise RunError(f"{folder}: cannot be written, so nothing would be kept. Set XDG_CACHE_HOME to your own folder.")
     # With an operator, all the robot's gaits are loaded.
-    _compile_loop(msgspec.structs.replace(settings, operator=True, fast=False))
+    attended = msgspec.structs.replace(settings, operator=True, fast=False)
+    with parallel_compile(attended):
+        _compile_loop(attended, with_drivers=True)
     brief = msgspec.structs.replace(settings, operator=False, fast=True, seconds=TRIAL_S, randomize=True)
     for backend in ["sim"] * sim + ["emulate"] * emulate:
         with Session(msgspec.structs.replace(brief, backend=backend)) as session:
             session.run()
-    return Compiled(Kernel.compiled - compiled_before, time.monotonic() - started, str(folder))
+    return Compiled(Kernel.missed - compiled_before, time.monotonic() - started, str(folder))
 
 
-def _compile_loop(settings: Settings) -> None:
+def help_run() -> None:
+    """Be a helper of the run that `parallel_compile` describes in this process's arguments."""
+    settings_json, *membership = sys.argv[1:]
+    team.join(*membership)
+    settings = msgspec.json.decode(settings_json, type=Settings)
+    _compile_loop(settings, with_drivers=settings.backend != "sim")
+
+
+def _compile_loop(settings: Settings, with_drivers: bool) -> None:
     robot, choices = load_choices(settings)
     clock = Timer(robot.period_ns)
 
     def declare_what_devices_would(signals: Signals) -> None:
-        for name in robot.devices:
+        for name in robot.devices if with_drivers else ():
             driver, wiring = find_driver(name, robot, signals, clock, None, True, goals_for(robot, choices))
             device_class(driver).compile(wiring)
         declare_tuning(signals)

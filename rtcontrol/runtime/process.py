@@ -14,6 +14,7 @@ from rtcontrol.errors import InputError, RunError
 from rtcontrol.events import Code, Event, event
 from rtcontrol.loop.device import cause_of
 from rtcontrol.realtime import ENDING_SIGNALS, PIPE_BYTES, claim_realtime, claim_spare_core
+from rtcontrol.runtime.parallel_compile import parallel_compile
 from rtcontrol.runtime.pipes import INPUT_HEAD, MANUAL_TARGETS, Done, Order, Outbox, Ready, Refused
 from rtcontrol.runtime.session import Session
 from rtcontrol.settings import Settings
@@ -108,13 +109,21 @@ class ParentLink:
         self._partial_input = data[start:]
 
 
-def main(settings_json: str, orders_descriptor: str, inputs_descriptor: str, outbox_descriptor: str) -> None:
-    """Run one session. The arguments are those with which `Supervisor` starts this process."""
-    parent = ParentLink(int(orders_descriptor), int(inputs_descriptor))
-    outbox = Outbox(int(outbox_descriptor))
+def main() -> None:
+    """Run one session, with the pipes and the settings that `rtcontrol.runtime.launch` passes, and exit."""
+    if settings_json := sys.stdin.buffer.readline():  # There is none if the parent has ended without making a run.
+        _run(settings_json, *map(int, sys.argv[1:]))
+    os._exit(0)  # Shutting the libraries down at real-time priority would hold the core for a long time.
+
+
+def _run(settings_json: bytes, orders_descriptor: int, inputs_descriptor: int, outbox_descriptor: int) -> None:
+    parent = ParentLink(orders_descriptor, inputs_descriptor)
+    outbox = Outbox(outbox_descriptor)
     try:
         settings = msgspec.json.decode(settings_json, type=Settings)
-        with Session(settings, outbox.record, post=outbox.post) as session:
+        with parallel_compile(settings):
+            session = Session(settings, outbox.record, post=outbox.post)
+        with session:
             header = session.header()
             gc.collect()
             gc.freeze()
@@ -135,8 +144,3 @@ def main(settings_json: str, orders_descriptor: str, inputs_descriptor: str, out
         for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
             signal.signal(number, signal.SIG_DFL)
         outbox.deliver(Done(outcome, int(session.signals.tick["index"][0]) + 1))
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
-    os._exit(0)  # Shutting the libraries down at real-time priority would hold the core for a long time.

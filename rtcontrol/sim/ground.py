@@ -72,7 +72,7 @@ def clearance_m(model: Any, data: Any, base: int) -> float:
 def ground_level_m(model: Any, data: Any, base: int) -> float:
     """Return the z coordinate of the ground under the robot."""
     ground = find_ground(model, data, base)
-    bodies = np.unique(model.geom_bodyid[solid_geoms(model, base)]).tolist()
+    bodies = sorted(set(model.geom_bodyid[solid_geoms(model, base)].tolist()))
     if model.geom_type[ground] == mujoco.mjtGeom.mjGEOM_PLANE or not bodies:
         return float(data.geom_xpos[ground, 2])
     spheres: Floats = np.concatenate([outline(model, data, body) for body in bodies])

@@ -1,5 +1,6 @@
 """The command `rtcontrol run`."""
 
+import contextlib
 import json as json_module
 import os
 import sys
@@ -10,6 +11,7 @@ from cyclopts import Parameter
 
 from rtcontrol.conditions import Conditions
 from rtcontrol.errors import InputError
+from rtcontrol.runtime.launch import early_start
 from rtcontrol.settings import ALLOWED_WAIT_S, Outcome, Settings
 from rtcontrol_tools.cli.ros_options import NO_ROS, RosOptions
 
@@ -165,9 +167,10 @@ def run(
 
         prepare_video(video, seconds)
 
-    from rtcontrol_tools.teleop.terminal import run_in_terminal
+    with contextlib.nullcontext() if fast else early_start():
+        from rtcontrol_tools.teleop.terminal import run_in_terminal
 
-    outcome = run_in_terminal(settings, view, gamepad, bridge_settings)
+        outcome = run_in_terminal(settings, view, gamepad, bridge_settings)
     print(json_module.dumps(outcome.as_dict()) if json else _summary(outcome), flush=True)
     if video and outcome.log:
         _film(outcome.log, video, outcome.seconds)

@@ -10,19 +10,16 @@ from collections.abc import Iterator
 from types import TracebackType
 from typing import TextIO
 
-from rich.console import Console
-from rich.live import Live
-from rich.text import Text
-
 from rtcontrol.realtime import move_off_core
 from rtcontrol.runtime.supervisor import Supervisor
 from rtcontrol.state import Mode
 from rtcontrol_tools.teleop.keyboard import is_our_terminal
-from rtcontrol_tools.teleop.view import live_view, status_line
+from rtcontrol_tools.teleop.status import status_line
 
 FRAME_S = 0.2  # The time between two frames of the live view.
 LINE_S = 2.0  # The time between two status lines.
 CLOSE_S = 2.0  # How long to wait for a blocked terminal at the end.
+DUMB_TERMINALS = ("dumb", "unknown")  # Values of TERM for a terminal whose cursor cannot be moved.
 MAX_NOTES = 1000  # While this many messages are waiting, new ones are dropped. The log still has them all.
 
 
@@ -57,21 +54,29 @@ class Screen:
             self._show(file)
 
     def _show(self, file: TextIO) -> None:
-        console = Console(file=file, force_terminal=is_our_terminal(2))
-        if console.is_terminal and not console.is_dumb_terminal:
-            live = Live(
-                console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False
-            )
-            with live:
-                for item in self._items(FRAME_S):
-                    if isinstance(item, str):
-                        console.print(Text(item), soft_wrap=True)
-                    else:
-                        live.update(live_view(item, console.height - 1), refresh=True)
+        if is_our_terminal(2) and os.environ.get("TERM", "").lower() not in DUMB_TERMINALS:
+            self._show_live_view(file)
         else:
             for item in self._items(LINE_S):
                 if isinstance(item, str) or item.mode not in (Mode.OFF, Mode.FAULT):
                     print(item if isinstance(item, str) else status_line(item), file=file, flush=True)
+
+    def _show_live_view(self, file: TextIO) -> None:
+        # These are imported on this thread, while the loop's process is starting, and only if there is a terminal.
+        from rich.console import Console
+        from rich.live import Live
+        from rich.text import Text
+
+        from rtcontrol_tools.teleop.view import live_view
+
+        console = Console(file=file, force_terminal=True)
+        live = Live(console=console, auto_refresh=False, transient=True, redirect_stdout=False, redirect_stderr=False)
+        with live:
+            for item in self._items(FRAME_S):
+                if isinstance(item, str):
+                    console.print(Text(item), soft_wrap=True)
+                else:
+                    live.update(live_view(item, console.height - 1), refresh=True)
 
     def _items(self, period_s: float) -> Iterator[str | Supervisor]:
         """Yield each message as it comes, and the run's supervisor once in every period."""

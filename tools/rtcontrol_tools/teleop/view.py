@@ -1,8 +1,5 @@
-"""The text of the terminal's live view, and of the status line that is printed when there is no terminal."""
+"""The text of the terminal's live view."""
 
-import math
-
-import numpy as np
 from rich.text import Text
 
 from rtcontrol.log.header import Header
@@ -10,6 +7,7 @@ from rtcontrol.policy.tuning import NEUTRAL, Tuning, describe
 from rtcontrol.runtime.snapshot import JointSnapshot, Snapshot
 from rtcontrol.runtime.supervisor import Supervisor
 from rtcontrol.state import Mode
+from rtcontrol_tools.teleop.status import describe_bus_errors, describe_motion, describe_timing
 
 COLOURS = {Mode.OFF: "white", Mode.HOLDING: "cyan", Mode.RUNNING: "green", Mode.FAULT: "red"}
 WARM_C = 10.0  # A joint is flagged as hot once it is within this many degrees of its limit.
@@ -27,50 +25,15 @@ def live_view(supervisor: Supervisor, rows: int) -> Text:
         active = controller.name == state.controller
         label = f"{number} {controller.name}"
         title.append(f"  [{label}]" if active else f"  {label}", "" if active else "not bold")
-    lines = [title, Text(_motion(state)), Text(_timing(supervisor, state))]
+    lines = [title, Text(describe_motion(state)), Text(describe_timing(supervisor, state))]
     if (tuning := Tuning(**state.tuning)) != NEUTRAL:
         lines.append(Text(f"tuning: {describe(tuning)}", "yellow"))
     if state.bus_errors:
-        lines.append(Text(_bus_errors(state), "yellow" if any(state.bus_errors.values()) else ""))
+        lines.append(Text(describe_bus_errors(state), "yellow" if any(state.bus_errors.values()) else ""))
     if state.mode == Mode.FAULT and header.settings.attended:
         lines.append(Text("Support the robot before Backspace or Start clears this: the servos go limp.", "red"))
     lines += _joint_table(header, state, rows - len(lines))
     return Text("\n", no_wrap=True, overflow="ellipsis").join(lines)
-
-
-def status_line(supervisor: Supervisor) -> str:
-    """Return one line that sums up the robot's state."""
-    state = supervisor.snapshot()
-    name, worst = max(state.joints.items(), key=lambda item: abs(item[1].target - item[1].position))
-    parts = [f"{state.mode.name.lower()} {state.controller}", _motion(state), _timing(supervisor, state)]
-    parts.append(f"furthest from its target: {name}, {worst.target - worst.position:+.3f} rad")
-    name, hottest = max(state.joints.items(), key=lambda item: item[1].temperature_c)
-    if hottest.temperature_c:
-        parts.append(f"hottest: {name}, {hottest.temperature_c:.0f} C")
-    if state.bus_errors:
-        parts.append(_bus_errors(state))
-    return "; ".join(parts)
-
-
-def _motion(state: Snapshot) -> str:
-    command = " ".join(f"{value:+z.2f}" for value in state.command)
-    tilt_deg = math.degrees(math.atan2(math.hypot(*state.gravity[:2]), -state.gravity[2]))
-    battery = f", battery {state.battery_v:.1f} V" if state.battery_v else ""
-    steering = f"command {command}" if state.clip_frame is None else f"clip frame {state.clip_frame}"
-    return f"{steering}, tilt {tilt_deg:.0f} deg{battery}"
-
-
-def _timing(supervisor: Supervisor, state: Snapshot) -> str:
-    ticks = supervisor.last_second()["tick"]
-    late, compute = (
-        f"{np.median(ticks[key]) / 1e3:.0f}/{ticks[key].max() / 1e3:.0f}" for key in ("late_ns", "compute_ns")
-    )
-    rate_hz = supervisor.header.robot.rate_hz
-    return f"{rate_hz:g} Hz, {state.missed_ticks} missed, late {late} us, compute {compute} us (median/worst)"
-
-
-def _bus_errors(state: Snapshot) -> str:
-    return "bus errors: " + ", ".join(f"{name} {count}" for name, count in state.bus_errors.items())
 
 
 def _joint_table(header: Header, state: Snapshot, rows: int) -> list[Text]:
