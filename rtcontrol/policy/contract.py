@@ -192,6 +192,9 @@ class Action(Section, frozen=True):
     max_change_per_s: Values | None = None
     add_command: dict[str, int] = {}  # For each joint named, the index of a command value to add to its target.
     motor_lag_s: NotNegative = 0.0  # The time constant of a low-pass filter that runs at the loop's rate.
+    # Whether a target past a joint's limit gives the torque that it gave in training. The guard fades that torque out
+    # near the limit. Export sets this, because other trainers do not clamp their targets. Our own training does.
+    past_limits: bool = False
     gait: list[GaitOutput] = []  # In the network's output, the gait's values come after those of the joints.
 
 

@@ -23,7 +23,7 @@ class Goal(Record):
     default: float  # The joint's angle in the default pose, in radians.
     kp: float  # N m/rad
     kd: float  # N m s/rad
-    aims_past_limits: int  # 1 if targets may lie past a joint limit to produce torque, as a clip's policy needs.
+    aims_past_limits: int  # 1 if targets may lie past a joint limit to produce torque. See `Action.past_limits`.
 
 
 GOAL = Goal.dtype
@@ -61,7 +61,7 @@ def joint_goals(robot: Robot, contract: Contract) -> Table:
     """Return a `Goal` for each of the robot's joints: the policy's values where it has them, else the robot file's."""
     goals = np.array([(POSITION, joint.stand_rad, joint.kp, joint.kd, 0) for joint in robot.joints.values()], GOAL)
     driven = robot.indexes(contract.joints, "the policy's joints")
-    goals["aims_past_limits"][driven] = contract.clip is not None
+    goals["aims_past_limits"][driven] = contract.action.past_limits or contract.clip is not None
     goals["mode"][driven] = [JOINT_MODES.index(mode) for mode in contract.modes]
     for key in ("default", "kp", "kd"):
         if (policy_values := getattr(contract, key)) is not None:

@@ -29,8 +29,13 @@ def find(name_or_path: str | Path, kind: str, folder: Path, suffix: str) -> Path
         return bundled[name.lower()]
     if path.suffix or path.name != name or os.path.isfile(path):
         return path
+    if os.path.isfile(name + suffix):
+        raise InputError(f"No {kind} is called {name}. To use the file {name}{suffix}, give its whole name.")
     where = f"{name} is a folder, not a {suffix} file" if os.path.isdir(path) else f"No file is called {name}"
-    raise unknown(where, kind, name, bundled)
+    error = unknown(where, kind, name, bundled)
+    if kind == "robot":
+        raise InputError(f"{error} For any other robot, first write its robot file with `rtcontrol init`.")
+    raise error
 
 
 def load_robot(name_or_path: str | Path, emulated: bool = False) -> Robot:

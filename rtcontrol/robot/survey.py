@@ -115,3 +115,17 @@ class _Survey:
 def _rounded(vector: Floats) -> Vector:
     x, y, z = (vector.round(DECIMALS) + 0.0).tolist()  # Adding 0.0 turns -0.0 into 0.0.
     return x, y, z
+
+
+def require_attached(model: Any, joints: list[str], where: str) -> None:
+    """Refuse a model in which some of these joints are not part of the free-moving robot.
+
+    Unitree's model of the G1 with 23 joints has the six missing joints too, on loose bodies far above the robot.
+    """
+    base = find_base(model, joints)
+    is_free = model.body_dofnum[base] == 6
+    if is_free and (loose := [name for name in joints if find_base(model, [name]) != base]):
+        raise InputError(
+            f"{where}: these joints are not attached to the model's robot: {', '.join(loose)}. "
+            "Is it the model of a variant with fewer joints?"
+        )

@@ -49,6 +49,8 @@ def load_choices(settings: Settings) -> tuple[Robot, list[Choice]]:
     # An operator who starts with a gait gets the robot's other gaits too.
     also = settings.also or (robot.gaits if settings.attended and not policy else ())
     for given in dict.fromkeys([*also, *(name for _, name in settings.switches)]):
+        if given not in also and given not in robot.gaits and any(choice.name == given for choice in choices):
+            continue  # A switch names a policy that is already loaded.
         new = _load_choice(robot, given)
         same_name = next((choice for choice in choices if choice.name == new.name), None)
         if same_name is None:

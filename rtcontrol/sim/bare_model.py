@@ -18,6 +18,7 @@ from rtcontrol.robot.frame_survey import base_below, imu_carrier
 from rtcontrol.robot.frames import with_frames
 from rtcontrol.robot.mjcf import home_qpos, joint_actuators, read_mjcf, servo_gains, simple_joints
 from rtcontrol.robot.schema import FEET_TO_STAND, Robot
+from rtcontrol.robot.survey import require_attached
 
 MIN_RATE_HZ = 50  # The lowest loop rate at which five periods fit into the default timeout.
 JointTables = dict[str, dict[str, Any]]  # The `[joints]` table of a robot file.
@@ -34,6 +35,8 @@ def robot_from_mjcf(path: Path, contract: Contract | None = None) -> Robot:
         raise InputError(f"{path}: the model has no named hinge or slide joint. Name the joints to be driven.")
     if contract:
         _adopt_policy_gains(contract, joints)
+        if driven := [name for name in contract.joints if name in joints]:
+            require_attached(model, driven, f"{path} does not fit the policy")
     terms = contract.terms if contract else []
     has_imu_site = mujoco.mj_name2id(model, mujoco.mjtObj.mjOBJ_SITE, "imu") >= 0
     table = {

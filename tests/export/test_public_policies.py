@@ -3,6 +3,7 @@
 import re
 import tomllib
 from importlib.resources import files
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,6 +11,8 @@ import pytest
 
 from rtcontrol.policy.file import load_policy
 from rtcontrol.policy.values import numbers
+from rtcontrol_tools.export.shipped_specs import find_spec
+from rtcontrol_tools.export.spec import read_spec
 
 GO1 = "playground_go1"
 G1 = "unitree_lab_g1"
@@ -70,7 +73,7 @@ def test_gains_are_by_joint_name(export, policy_cases, tmp_path):
     rows = re.findall(r"\| `(\w+)` \| (\S+) \| (\S+) \| (\S+) \|", (policy_cases / G1 / "case.md").read_text())
     found = (numbers(getattr(contract, key), contract.joints, key) for key in ("default", "kp", "kd"))
     assert list(zip(contract.joints, *found, strict=True)) == [(name, *map(float, row)) for name, *row in rows]
-    assert set(tomllib.loads(spec_text(G1))) == {"description", "imports", "motors", "network"}
+    assert set(tomllib.loads(spec_text(G1))) == {"description", "motors", "network"}
 
 
 def g1_observation(history):
@@ -79,7 +82,7 @@ def g1_observation(history):
     return "[network]", f"[[observation]]\n{history}\nterms = [{listed}]\n[network]"
 
 
-SDK_ORDER = tomllib.loads(spec_text(G1))["motors"]
+SDK_ORDER = read_spec(find_spec(Path(G1)))["motors"]
 ESTIMATOR = '{ source = "network", name = "estimator"'
 ENCODER = '{ source = "network", name = "encoder"'
 CLAMP = ("[action]", "[action]\ntarget_clip = [-2.0, 0.95]")

@@ -71,8 +71,11 @@ def test_a_spec_exports_the_same_policy(cli):
     again = load_policy("again.onnx")
     stored = load_policy("walk.onnx")
     assert_same_actions(again, stored)
-    for key in ("rate_hz", "joints", "default", "kp", "kd", "observation", "action"):
+    for key in ("rate_hz", "joints", "default", "kp", "kd", "observation"):
         assert getattr(again.contract, key) == getattr(stored.contract, key)
+    # A new export has the new default, and the stored file keeps its clamped targets.
+    assert not stored.contract.action.past_limits
+    assert again.contract.action == msgspec.structs.replace(stored.contract.action, past_limits=True)
 
 
 def test_a_recipe_means_what_it_did_and_a_run_exports_the_same_policy():

@@ -17,6 +17,7 @@ from rtcontrol_drivers.counters import CORRUPT, LOST, UNSENT, error_counters
 from rtcontrol_drivers.dds import Participant
 from rtcontrol_drivers.dds.library import load_library
 from rtcontrol_drivers.faults import require_effective
+from rtcontrol_drivers.found import LISTENS
 from rtcontrol_drivers.locks import lock_bus
 from rtcontrol_drivers.unitree import protocol, scan, status
 from rtcontrol_drivers.unitree.emulator.cable import emulated_network
@@ -52,6 +53,7 @@ class UnitreeRobot(Device):
     gives_attitude = True
     explain = staticmethod(status.explain)
     scan = staticmethod(scan.scan)
+    scan_order = LISTENS  # Before EtherCAT, which needs special rights and sends frames.
 
     def __init__(self, wiring: Wiring) -> None:
         self._wiring = wiring

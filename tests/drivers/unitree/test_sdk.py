@@ -9,6 +9,7 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from drivers.bench import every_rig, robot_file
@@ -80,7 +81,10 @@ def test_a_scan_and_a_loop_that_dies_before_arming_send_no_command(cli, tmp_path
     with sdk_as("robot", "g1") as sdk, Participant(0) as listener:
         commands = listener.reader(COMMANDS["hg"])
         sdk.stdout.readline()
-        (found,) = cli("scan", "lo", "--json").json["devices"]
+        # An EtherCAT scan needs rights that an ordinary user lacks, and would send frames to the robot.
+        with mock.patch("rtcontrol_drivers.ethercat.scan.Port", side_effect=RunError("no permission")) as ethercat:
+            (found,) = cli("scan", "lo", "--json").json["devices"]
+        ethercat.assert_not_called()
         assert found["table"] == {"driver": "unitree", "interface": "lo", "model": "g1"}
         with pytest.raises(RunError, match=r"unitree_hg messages.*looks like model = .g1."):
             rtcontrol.start(ready_robot(tmp_path, "go2"), backend="hardware")

@@ -1,7 +1,6 @@
 """Unitree's deploy.yaml, written here in the form that its stacks save."""
 
 import re
-import tomllib
 
 import msgspec
 import pytest
@@ -58,12 +57,51 @@ def test_a_bad_deploy_yaml(desk, run, old, new, message):
     assert message in desk.refusal(run("deploy.yaml", DEPLOY.replace(old, new), 12, 2), MOTORS + NONE)
 
 
+def test_a_filled_in_draft_does_not_carry_old_values_into_the_next_run(desk, run):
+    desk.refusal(run("deploy.yaml", DEPLOY, 12, 2), None)
+    draft = desk.output.with_suffix(".spec.toml").read_text()
+    filled = re.sub("# motors = .*", MOTORS.splitlines()[0], draft)
+    filled = re.sub("# held = .*", MOTORS.splitlines()[2], filled)
+    filled = re.sub("# (normalizer|standstill) = .*", r'\1 = "none"', filled)
+    retrained = DEPLOY.replace("[10, 20, 30]", "[15, 25, 35]").replace("[0.5, 0.5, 0.25]", "[0.5, 0.5, 0.5]")
+    contract = desk.policy(run("deploy.yaml", retrained, 12, 2), filled).contract
+    assert by_joint(contract, "kp") == [("a", (15,)), ("b", (25,))]
+    assert contract.observation[0].terms[0].scale == 0.5
+
+
+@pytest.mark.parametrize(
+    ("robot", "joints"),
+    [
+        ("unitree-go2", ["FR_thigh_joint", "FR_hip_joint"]),
+        ("Unitree_G1", ["left_hip_roll_joint", "left_hip_pitch_joint"]),
+    ],
+)
+def test_motors_may_name_a_unitree_robot(desk, run, robot, joints):
+    deploy = DEPLOY.replace("joint_ids: [2, 0]", "joint_ids: [0, 2]")
+    spec = f'motors = "{robot}"\nclock.standstill = "none"\n' + NONE
+    source = run("deploy.yaml", deploy.replace("[0.1, 0.2, 0.3]", "[0.1, 0.0, 0.3]"), 12, 2)
+    assert desk.policy(source, spec).contract.joints == joints
+
+
+def test_a_listed_import_is_found_in_the_runs_params_folder(desk, run):
+    spec = 'imports = ["deploy.yaml"]\n' + MOTORS + NONE
+    assert desk.policy(run("deploy.yaml", DEPLOY, 12, 2), spec).contract.rate_hz == 50
+
+
+def test_an_owners_first_mistakes_are_named(desk, run):
+    source = run("deploy.yaml", DEPLOY, 12, 2)
+    assert "This graph shows no normaliser" in desk.refusal(source, None)
+    assert "Expected one of: unitree-g1" in desk.refusal(source, 'motors = "g1"')
+    assert "is a settings file. Name the network's file" in desk.refusal("params/deploy.yaml", None)
+
+
 def test_a_draft_has_all_that_was_found_and_works_once_filled_in(desk, run):
     source = run("deploy.yaml", DEPLOY, 12, 2)
     path = desk.output.with_suffix(".spec.toml")
     assert re.search(f"motors: .*joint_sdk_names.*normalizer: .*{path}", desk.refusal(source, None), re.DOTALL)
     text = path.read_text()
-    assert (tomllib.loads(text)["rate_hz"], tomllib.loads(text)["kp"]) == (50, [10, 20])
+    assert "# rate_hz = 50.0  # From deploy.yaml." in text and "# kp = [10.0, 20.0]" in text
+    assert "must still say" in desk.refusal(source, text)
     assert text.count("# MISSING") == 4
 
     filled = re.sub("# motors = .*", MOTORS.splitlines()[0], text)

@@ -40,9 +40,8 @@ def scan(
         found: list[Found] = []
         try:
             for driver in drivers:
-                if (
-                    found and search.kind == "serial"
-                ):  # A serial port has one device, so no other driver may write to it.
+                # A serial port or an Ethernet cable leads to one device, so no other driver may write to it.
+                if found and search.kind in ("serial", "ethernet"):
                     break
                 found += driver.scan(dataclasses.replace(search, baud=baud, buses=buses, progress=advance))
         except RunError as error:

@@ -10,6 +10,10 @@ from cyclopts import Parameter, validators
 from rtcontrol.errors import InputError
 
 Baud = Annotated[int | None, Parameter(validator=validators.Number(gte=9600, lte=4_500_000))]
+UNITREE_ADVICE = (
+    "To find a Unitree robot, install the extra `dds`, give the interface with its cable an address in 192.168.123.x, "
+    "and name that interface, as in `rtcontrol scan eth0`."
+)
 
 
 def scan(
@@ -27,7 +31,7 @@ def scan(
     Parameters
     ----------
     ports
-        Serial ports, I2C buses, or CAN or EtherCAT interfaces. By default all, apart from EtherCAT.
+        Serial ports, I2C buses, or CAN or Ethernet interfaces (for EtherCAT or Unitree). By default all but Ethernet.
     baud
         Look for servos only at this baud rate.
     bus
@@ -66,4 +70,6 @@ def scan(
     if not result.devices:
         tried = ", ".join(place.search.port for place in places) or "any port: none is plugged in"
         print(f"Nothing answers on {tried}. Check the power and the cables.", file=sys.stderr)
+        if not emulate and (not ports or any(place.search.kind == "ethernet" for place in places)):
+            print(UNITREE_ADVICE, file=sys.stderr)
     return 0 if result.devices else 1

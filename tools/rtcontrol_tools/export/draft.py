@@ -12,7 +12,8 @@ TABLES = ("", "network", "action", "command", "clock", "clip")  # In the order o
 # What the draft shows, as a comment, for a key that is missing.
 EXAMPLES = {
     "rate_hz": "50",
-    **dict.fromkeys(("joints", "motors", "joint_order", "network.inputs"), '["...", "..."]'),
+    **dict.fromkeys(("joints", "joint_order", "network.inputs"), '["...", "..."]'),
+    "motors": '["...", "..."]  # Or a Unitree robot, such as "unitree-g1".',
     **dict.fromkeys(("default", "kp", "kd", "action.scale"), '{ "NAME or pattern" = 0.0 }  # Or a list, or a number.'),
     "clip.rate_hz": "30",
     "clip.duration_s": "10.0",
@@ -36,11 +37,13 @@ EXAMPLE_OBSERVATION = """\
 def draft(description: str, keys: Keys, found: Findings, missing: dict[str, str]) -> str:
     """Return TOML that `export` accepts once each line marked MISSING has been filled in.
 
-    An uncertain value is commented out, because export would take any value in a spec as confirmed by the user.
+    Imported values are shown only as comments. A value in a spec overrides the run's files, so a copy of it would
+    silently outlast a change in training when the spec is used for the next run.
     """
     lines = _comment(
-        f"A draft spec for {description}. Fill in what is marked {MISSING}, and export again with --spec. A value "
-        "here overrides the file that it came from. docs/reference/export-spec.md describes every key."
+        f"A draft spec for {description}. Fill in what is marked {MISSING}, and export again with --spec. The other "
+        "comments show what was imported. Uncomment such a value only to change it: it then overrides the run's files. "
+        "docs/reference/export-spec.md describes every key."
     )
     for note in found.notes:
         lines += _comment(note)
@@ -57,7 +60,7 @@ def draft(description: str, keys: Keys, found: Findings, missing: dict[str, str]
     for table in TABLES:
         if section := _section(table, shown, found, missing):
             lines += ["", f"[{table}]", *section] if table else ["", *section]
-    return "\n".join([*lines, *_observation(shown.get("observation"), found, missing), ""])
+    return "\n".join([*lines, *_observation(shown.get("observation"), missing), ""])
 
 
 def _shown_values(keys: Keys, found: Findings) -> Keys:
@@ -82,14 +85,14 @@ def _section(table: str, shown: Keys, found: Findings, missing: dict[str, str]) 
             lines += _comment(f"{MISSING}: {missing[key]}")
             lines.append(f"# {name} = {EXAMPLES.get(key, _toml('...'))}")
             continue
-        line = f"{name} = {_toml(shown[key])}"
+        line = f"# {name} = {_toml(shown[key])}"
         if key in found.origin:
             line += f"  # From {' '.join(found.origin[key].splitlines())}."
-        lines.append(f"# {line}" if key in found.doubtful else line)
+        lines.append(line)
     return lines
 
 
-def _observation(groups: list[Keys] | None, found: Findings, missing: dict[str, str]) -> list[str]:
+def _observation(groups: list[Keys] | None, missing: dict[str, str]) -> list[str]:
     """Return the lines of [[observation]]."""
     heading = ["", *_comment(f"{MISSING}: {missing['observation']}")] if "observation" in missing else []
     if groups is None:
@@ -99,9 +102,7 @@ def _observation(groups: list[Keys] | None, found: Findings, missing: dict[str, 
         lines += ["", "[[observation]]"]
         lines += [f"{key} = {_toml(value)}" for key, value in group.items() if key != "terms"]
         lines += ["terms = [", *(f"    {_toml(term)}," for term in group["terms"]), "]"]
-    if heading or "observation" in found.doubtful:
-        lines = [f"# {line}" if line else line for line in lines]
-    return [*heading, *lines]
+    return [*heading, *(f"# {line}" if line else line for line in lines)]
 
 
 def _comment(text: str) -> list[str]:

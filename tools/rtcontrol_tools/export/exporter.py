@@ -40,6 +40,12 @@ from rtcontrol_tools.export.wiring import ACTOR, Wiring, require_fit, wire
 if TYPE_CHECKING:
     from rtcontrol_tools.export.check import Checked
 
+# What the graph shows, added to the question about the normaliser.
+GRAPH_NORMALIZES = ' This graph begins with a normaliser, which suggests "inside".'
+GRAPH_DOES_NOT_NORMALIZE = (
+    ' This graph shows no normaliser. If its author\'s code runs the file on raw observations, say "none".'
+)
+
 
 @dataclass(frozen=True)
 class Exported:
@@ -72,6 +78,11 @@ def export(
     if os.path.isdir(source):
         source = latest_in(source)
         say(f"Taking {source}.")
+    if source.suffix.lower() in (".yaml", ".yml", ".toml"):
+        raise InputError(
+            f"{source} is a settings file. Name the network's file instead, such as policy.onnx or model_1500.pt. "
+            "Export finds the run's YAML files from there, and takes a spec with --spec."
+        )
     if output.suffix.lower() != ".onnx" or output.resolve() == source.resolve():
         raise InputError(f"-o {output}: expected a file that ends in .onnx, and is not SOURCE itself.")
     spec = find_spec(spec) if spec else None
@@ -97,6 +108,8 @@ def export(
     for note in found.notes:
         say(note)
 
+    if not found.is_policy_file:
+        keys.setdefault("action.past_limits", True)
     contract = specs.to_contract(keys, nets, where, clip)
     if found.training.observation_clip:
         contract = clip_observation(contract, found.training.observation_clip, list(extras.networks))
@@ -210,6 +223,8 @@ def _read_actor(source: Source, extras: specs.Extras, found: Findings, trust: bo
     actor = read_net(source, options, source.path.parent, trust, outputs)
     if source.is_graph and not found.is_policy_file:
         check_normalizer(actor, source.path, normalizer_claimed_by)
+        if "normalizer" in actor.missing:
+            actor.missing["normalizer"] += GRAPH_NORMALIZES if shows_normalizer(actor) else GRAPH_DOES_NOT_NORMALIZE
     if trusts_graph and not shows_normalizer(actor):
         actor.description = actor.description.replace("normalizer inside", "normalizer none")
     if found.training.output_gain != 1:

@@ -10,12 +10,14 @@ from typing import Any
 import msgspec
 
 from rtcontrol.errors import InputError, require_distinct, unknown
-from rtcontrol.files import Section, check_format, convert, known_keys, read_toml
+from rtcontrol.files import Section, check_format, convert, known_keys, read_text, read_toml
 from rtcontrol.policy.clip import Clip
 from rtcontrol.policy.contract import FORMAT, Action, Clock, Command, Contract, Group, Term
 from rtcontrol.policy.values import numbers
+from rtcontrol.robot.file import read_robot_file
+from rtcontrol_tools.bringup.ready_robots import READY
 from rtcontrol_tools.export.clips.options import ClipOptions
-from rtcontrol_tools.export.imports.findings import Keys
+from rtcontrol_tools.export.imports.findings import MISSING, Keys
 from rtcontrol_tools.export.sources.net import Net, Options
 from rtcontrol_tools.export.wiring import ACTOR
 
@@ -61,11 +63,24 @@ def read_spec(path: Path) -> Keys:
     data = read_toml(path)
     check_format(data, FORMAT, str(path))
     keys = flatten(data, str(path))
-    if not keys:
+    if isinstance(keys.get("motors"), str):
+        keys["motors"] = _motors_of(keys["motors"], str(path))
+    if not keys and MISSING not in read_text(path):  # A draft has no keys until it is filled in.
         raise InputError(f"{path} is empty. Export without --spec to get a draft.")
     extras(keys, str(path))
     require_distinct(f"{path}, joints", convert(keys.get("joints", []), list[str], f"{path}, joints"))
     return keys
+
+
+def _motors_of(name: str, where: str) -> list[str]:
+    """Return the joints of a Unitree robot, such as "unitree-g1", in the order of the slots in Unitree's messages."""
+    files = {path.stem: path for path in sorted(READY.glob("unitree-*.toml"))}
+    key = name.lower().replace("_", "-")
+    if key not in files:
+        raise unknown(f"{where}, motors (a list of joints, or a Unitree robot's name)", "robot", name, files)
+    robot, _ = read_robot_file(files[key])
+    by_slot = {joint.id: joint_name for joint_name, joint in robot.joints.items() if joint.id is not None}
+    return [by_slot.get(slot, f"empty_slot_{slot}") for slot in range(max(by_slot) + 1)]
 
 
 def flatten(data: dict[str, Any], where: str) -> Keys:

@@ -10,7 +10,7 @@ from rtcontrol_tools.report.checks.finding import Finding, Severity
 
 MAX_FINDINGS = 5  # At most this many faults and refusals, in total, are listed as findings.
 # A stop or a refusal with one of these causes is part of normal operation, so it is only a note.
-ROUTINE_CAUSES = (Code.OPERATOR_STOP, Code.CALLED_OFF, Code.POSE_UNKNOWN)
+ROUTINE_CAUSES = (Code.OPERATOR_STOP, Code.CALLED_OFF, Code.POSE_UNKNOWN, Code.CONTROLLER_ACTIVE)
 
 
 class MarkStyle(NamedTuple):

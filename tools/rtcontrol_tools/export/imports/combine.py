@@ -29,8 +29,6 @@ PARTS = {
 }
 # These parts are not reported as missing, unless a reader needs one of them to compute another part.
 OPTIONAL_PARTS = ("motors", "joint_order", "held_position", "armature", "clip")
-# The keys that give the joints their names. Most other parts cannot be read until one of them is known.
-NAME_KEYS = ("motors", "joint_order", "joints")
 # What Python raises when a reader meets a file with the wrong structure or types.
 MALFORMED = (LookupError, TypeError, ValueError, AttributeError, ArithmeticError, StopIteration, re.error)
 
@@ -73,11 +71,6 @@ def _combine_part(readers: list[Reader], part: str, found: Findings) -> None:
         return
     for text in malformed:
         found.note(f"{text} That part was taken from {answers[0][0].name} alone.")
-    # Files cannot be compared until the joints have names. So mark the first file's values as doubtful: if a draft
-    # spec stated them, they would override the other files and hide any conflict.
-    nameless = any(needed in NAME_KEYS for needed in lacking) or (len(answers) > 1 and MISSING in str(answers))
-    if nameless:
-        found.doubtful.update(answers[0][1])
     if part == "observation" and (functions := unknown_functions(found.values["observation"])):
         advice = f"has a term that is not known, {', '.join(functions)}. Write [[observation]] in the spec."
         if any("height" in function for function in functions):

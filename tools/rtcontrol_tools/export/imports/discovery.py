@@ -41,7 +41,7 @@ def find_readers(source: Source, found: Findings) -> list[Reader]:
     folder = source.path.parent
     listed = found.given.get("imports")  # `found.given` holds the keys that the user wrote in the spec.
     readers: list[Reader] = []
-    for name in _run_files(folder) if listed is None else listed:
+    for name in _run_files(folder) if listed is None else [_located(name, folder) for name in listed]:
         if reader := _reader_of_file(name, source, found):
             readers.append(reader)
         elif listed is None:
@@ -126,6 +126,13 @@ def _run_files(folder: Path) -> list[str]:
     places = [run / subfolder for run in _run_folders(folder) for subfolder in RUN_SUBFOLDERS]
     paths = [path for pattern in RUN_FILES for place in places for path in sorted(place.glob(pattern))]
     return list(dict.fromkeys(Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix() for path in paths))
+
+
+def _located(name: str, folder: Path) -> str:
+    """Return the path of a file in the spec's `imports`: beside the network, or else among the run's settings files."""
+    if (folder / name).exists():
+        return name
+    return next((path for path in _run_files(folder) if Path(path).name == name), name)
 
 
 def _deployment_files(network: Path) -> list[str]:

@@ -44,7 +44,6 @@ class Findings:
     missing: dict[str, str] = field(default_factory=dict)  # Keys that the spec must give, each with advice.
     unread: dict[str, str] = field(default_factory=dict)  # Settings that export cannot apply, each with the reason.
     waiting: list[str] = field(default_factory=list)  # Keys that a file will give once the missing keys are known.
-    doubtful: set[str] = field(default_factory=set)  # Uncertain keys, which a draft spec shows commented out.
     notes: list[str] = field(default_factory=list)
     files: list[str] = field(default_factory=list)  # The imported files, relative to the network's folder.
     skipped: list[str] = field(default_factory=list)  # For each nearby file that was not imported, the reason.
@@ -77,7 +76,6 @@ class Findings:
         if self.is_dismissed(setting) or replaced_by in self.given:
             return
         if replaced_by:
-            self.doubtful.add(replaced_by)
             shown = "[[observation]]" if replaced_by == "observation" else f"`{replaced_by}`"
             reason += f" Write {shown} in the spec."
         self.unread.setdefault(setting, reason)

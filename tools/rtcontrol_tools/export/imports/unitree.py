@@ -29,7 +29,8 @@ PARAMETERS = {**dict.fromkeys(("velocity_commands", *CLIP_TERMS), ("command_name
 ASSET_KNOWN = ("name", "preserve_order", "*_names", "*_ids")
 SWITCHES = ("scale_first", "use_gym_history")  # Settings that are listed alongside an observation's terms.
 NO_NAMES = (
-    "The joints' names in the order of Unitree's SDK, which joint_ids_map counts in. In unitree_rl_lab: "
+    'The robot: "unitree-g1", "unitree-g1-23", "unitree-go2", "unitree-h1" or "unitree-h1-2". For another robot, '
+    "list its joints in the order of the motor numbers in joint_ids_map. In unitree_rl_lab: "
     "print(env.unwrapped.cfg.scene.robot.joint_sdk_names)"
 )
 STANDSTILL = (
