@@ -78,6 +78,7 @@ def test_values_from_a_data_sheet_and_the_earlier_file_are_kept(identify, arrays
     (tmp_path / "leg.actuators.toml").write_text(earlier)
     result = identify(arrays)
     assert result.status == 0 and all(name in result.out for name in ("Isaac Lab", "mjlab", "Playground", "margins"))
+    assert "'knee': DelayedPDActuatorCfg(" in (tmp_path / "leg.actuators.trainers.txt").read_text()
     knee = read_actuators(tmp_path / "leg.actuators.toml", ["hip", "knee"]).joints["knee"]
     assert (knee.peak_torque_nm, round(knee.delay_s, 2)) == (30, 0.02)
     assert (tmp_path / "leg.actuators.previous.toml").read_text() == earlier

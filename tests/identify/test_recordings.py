@@ -30,3 +30,12 @@ def test_an_xl330_at_another_gain(cli, recordings, tmp_path):
     assert result["good"] and result["error_rad"] < 0.045
     assert result["ideal_error_rad"] == pytest.approx(0.295, rel=0.03)
     assert result["joints"]["servo"]["values"]["p_register"] == 100
+
+
+def test_a_fit_at_low_gains_that_cannot_predict_a_high_gain_is_not_saved(cli, recordings, tmp_path):
+    folder = recordings / "xl330_pendulum"
+    (tmp_path / "arm.xml").write_text(PENDULUM)
+    files = ["--from", *sorted(folder.glob("p[12]00_*.npz")), "--test", *folder.glob("p800_*.npz")]
+    result = cli("identify", tmp_path / "arm.xml", *files)
+    assert result.status == 1 and "fit such a recording too" in result.out
+    assert not list(tmp_path.glob("*.toml"))

@@ -21,7 +21,7 @@ from rtcontrol_tools.identify.playback import joint_space_world, play_back
 from rtcontrol_tools.identify.plot import plot_fit
 from rtcontrol_tools.identify.recording import Recording, read_recording, write_recording
 from rtcontrol_tools.identify.result import Identification, Playback, judge
-from rtcontrol_tools.identify.trainers import trainer_values
+from rtcontrol_tools.identify.trainers import trainer_lines, trainer_values
 from rtcontrol_tools.progress import progress_bar
 
 TEST_SHARE = 0.25  # With no test files, this share at the end of each recording is kept out of the fit.
@@ -128,6 +128,8 @@ def _fit_and_save(robot: Robot, fitted: list[Recording], tested: list[Recording]
         if path.is_file():
             write_bytes(path.with_suffix(".previous.toml"), path.read_bytes())
         write_actuators(path, replace(actuators, origin=origin))
+        result = replace(result, trainers_path=str(path.with_suffix(".trainers.txt")))
+        write_bytes(path.with_suffix(".trainers.txt"), "\n".join([*trainer_lines(result.trainers), ""]).encode())
     is_in_use = path.resolve() in (actuators_path(robot.source, emulated) for emulated in (False, True))
     result = replace(result, emulated=any(each.simulated for each in fitted))
     return replace(result, path=str(path) if result.good else None, in_use=result.good and is_in_use, plot=str(plot))

@@ -15,6 +15,9 @@ from rtcontrol_tools.identify.recording import Recording
 # shares of the RMS of (target - position): over all joints, and for each single joint.
 MAX_SHARE = 0.5
 MAX_JOINT_SHARE = 0.75
+# A joint that errs by more than this is not explained, however far it was from its targets. A policy's actions are only
+# a few times as large, and good fits to real, heavily loaded servos err by half as much.
+MAX_JOINT_ERROR_RAD = 0.075
 CLOSE_RAD = 0.003  # An overall error this small always passes, whatever the targets' error.
 CLOSE_JOINT_RAD = 0.008  # The same for a single joint.
 WORSE_THAN_IDEAL = 1.1  # A fit is rejected if its error is over this many times the error with ideal actuators.
@@ -61,6 +64,7 @@ class Identification(msgspec.Struct):
     in_use: bool = False  # Whether that file is where the simulator looks for it.
     emulated: bool = False  # Whether the robot that was measured was a simulated one.
     plot: str | None = None
+    trainers_path: str | None = None  # The text file with `trainers`, as code to paste.
     recordings: list[str] = []  # The files that hold the robot's motion, if it was moved.
 
 
@@ -77,6 +81,7 @@ def judge(robot: Robot, joints: dict[str, Actuator], playbacks: list[Playback]) 
         for name, result in results.items()
         if not result.error_rad <= max(MAX_JOINT_SHARE * result.target_error_rad, CLOSE_JOINT_RAD)
     ]
+    worst = max(results, key=lambda name: results[name].error_rad)
     objection = None
     if not error_rad <= max(MAX_SHARE * target_rad, CLOSE_RAD):
         objection = (
@@ -87,6 +92,11 @@ def judge(robot: Robot, joints: dict[str, Actuator], playbacks: list[Playback]) 
         objection = "Ideal actuators predict the positions better."
     elif unexplained:
         objection = f"The fit does not explain the motion of {', '.join(unexplained)}."
+    elif results[worst].error_rad > MAX_JOINT_ERROR_RAD:
+        objection = (
+            f"At {worst} it errs by {results[worst].error_rad * 1e3:.0f} mrad, and a usable fit errs by under "
+            f"{MAX_JOINT_ERROR_RAD * 1e3:.0f}. If the test has higher loads or gains, fit such a recording too."
+        )
     return Identification(
         robot=robot.name,
         good=objection is None,

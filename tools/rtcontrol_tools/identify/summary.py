@@ -3,7 +3,6 @@
 import shlex
 
 from rtcontrol_tools.identify.result import Identification, JointResult
-from rtcontrol_tools.identify.trainers import trainer_lines
 
 # Each value's heading, and the factor from its SI unit to the heading's unit.
 COLUMNS = {
@@ -37,7 +36,8 @@ def summary_lines(result: Identification, robot: str) -> list[str]:
             "signs and zeros, and the model's masses are right."
         )
         return [score, pictures, f"The fit is bad, so it was not saved. {result.objection} {causes}"]
-    lines = [*trainer_lines(result.trainers), "", *_table(result), "", *_open_lines(result), score, pictures]
+    lines = [*_table(result), "", *_open_lines(result), score, pictures]
+    lines.append(f"The same values for Isaac Lab, mjlab and MuJoCo Playground are in {result.trainers_path}.")
     if result.not_fitted:
         lines.append(f"These joints did not move, and were not fitted: {', '.join(result.not_fitted)}.")
     if not result.in_use:
@@ -63,7 +63,7 @@ def _cell(joint: JointResult, key: str) -> str:
     if key not in joint.values.ranges:
         return "-"
     value = getattr(joint.values, key) * COLUMNS[key][1]
-    return f"{round(value, 5):.3g}" + ("?" if key in joint.open else "")
+    return f"{round(value, 1 if key == 'delay_s' else 4):.3g}" + ("?" if key in joint.open else "")
 
 
 def _open_lines(result: Identification) -> list[str]:
