@@ -103,7 +103,8 @@ def how_to_supply(name: str, width: int, input_spec: Input | None) -> str:
     if input_spec is None:
         return (
             f"Add [inputs.{name}] to the robot file, for {width} values. Give it `device` and `pins`, or api = true. "
-            "For simulation, also list as `geoms` the model's geoms whose contact it reports."
+            "For simulation, also list as `geoms` the model's geoms whose contact it reports. For a model alone, "
+            "`rtcontrol init` writes a robot file."
         )
     simulated = [] if input_spec.touching else [f"In simulation and training, it needs geoms in [inputs.{name}]."]
     real = (

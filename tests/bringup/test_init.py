@@ -78,7 +78,7 @@ def test_limits_that_cannot_be_kept_are_named(cli, tmp_path, monkeypatch, limits
     source = urdf(tmp_path, ['<sphere radius=".02"/>'] * 4)
     source.write_text(source.read_text().replace('lower="-1" upper="1.25"', limits, 1).replace('"11"', '"inf"'))
     monkeypatch.chdir(tmp_path)
-    assert 'Nothing limits the angle of hip "0".é:' in cli("init", source).out
+    assert 'The angle is unlimited at hip "0".é:' in cli("init", source).out
     assert load_robot("table.toml").joints['hip "1".é'].max_speed_rad_s == "none"
     assert sorted(path.name for path in tmp_path.iterdir()) == ["table", "table.toml", "table.xml"]
 

@@ -141,10 +141,37 @@ def test_a_collision_shape_of_size_zero_is_left_out_and_its_link_is_named(draft)
 
 def test_placeholder_limits_are_named_and_do_not_decide_the_gains(draft):
     robot, said = draft(dog().replace('effort="20" velocity="15"', 'effort="1000" velocity="1000"'))
-    assert "1000 N m at fl_hip" in said and "1000 rad/s at fl_hip" in said
+    assert "1000 N m at every joint" in said and "1000 rad/s at every joint" in said
     knee = robot.joints["fl_knee"]
     assert (knee.max_torque_nm, knee.max_speed_rad_s, robot.stands) == ("none", "none", True)
     assert 10 < knee.kp < 100
+    text = Path(robot.source).read_text()  # One edit corrects every joint.
+    Path(robot.source).write_text(text.replace('max_torque_nm = "none"', "max_torque_nm = 17", 1))
+    assert {joint.max_torque_nm for joint in load_robot(robot.source).joints.values()} == {17}
+
+
+def straight_legs(corners, limit_rad):
+    """A robot that is drawn with its legs straight down, as most URDFs are."""
+    parts = [link("trunk", 3, "0 0 0", box("0.28 0.1 0.06"))]
+    for leg, (x, y) in corners.items():
+        parts += [
+            link(f"{leg}_shoulder", 0.1, "0 0 0"),
+            link(f"{leg}_thigh", 0.2, "0 0 -0.08", box("0.02 0.02 0.16")),
+            link(f"{leg}_shank", 0.1, "0 0 -0.16", '<sphere radius="0.02"/>'),
+            joint(f"{leg}_roll", "trunk", f"{leg}_shoulder", f"{0.19 * x} {0.12 * y} 0", "1 0 0", -1, 1),
+            joint(f"{leg}_hip", f"{leg}_shoulder", f"{leg}_thigh", "0 0 0", "0 1 0", -limit_rad, limit_rad),
+            joint(f"{leg}_knee", f"{leg}_thigh", f"{leg}_shank", "0 0 -0.16", "0 1 0", -limit_rad, limit_rad),
+        ]
+    return f'<robot name="straight">{"".join(parts)}</robot>'
+
+
+@pytest.mark.parametrize(("corners", "stands"), [(CORNERS, True), ({"left": (0, 1), "right": (0, -1)}, False)])
+def test_legs_that_are_drawn_straight_get_bent_knees(draft, corners, stands):
+    robot, said = draft(straight_legs(corners, limit_rad=10))
+    assert robot.stands is stands and "bends the knees" in said and "must be supported" in said
+    for leg in corners:  # Thigh and shank are equally long, so this keeps the foot under the hip.
+        hip_rad, knee_rad = (robot.joints[f"{leg}_{part}"].stand_rad for part in ("hip", "knee"))
+        assert abs(knee_rad) > 0.4 and hip_rad == pytest.approx(-knee_rad / 2, abs=0.15)
 
 
 def chain(joints):

@@ -78,7 +78,8 @@ def read_bus(wiring: Wiring) -> tuple[BusSettings, list[Motor]]:
     for joint_index, (name, joint) in wiring.joints.items():
         where = f"{wiring.robot.source}, joints.{name}"
         if joint.id is None or not 0 < joint.id < RS_HOST:
-            raise InputError(f"{where}: id is {joint.id}. Give the motor's CAN id, from 1 to {RS_HOST - 1}.")
+            found = "it has no id" if joint.id is None else f"id is {joint.id}"
+            raise InputError(f"{where}: {found}. Give the motor's CAN id, from 1 to {RS_HOST - 1}.")
         if joint.id in motors_by_id:
             other = motors_by_id[joint.id].name
             raise InputError(f"{where}: id {joint.id} is also that of {other}. Give each motor on a bus its own id.")

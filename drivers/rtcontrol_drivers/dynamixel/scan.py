@@ -72,7 +72,10 @@ def scan_at(port: str, baud: int, open_link: Opener, clock: Clock) -> list[Found
         for family in (PROTOCOL_2, PROTOCOL_1):
             actuators, notes = identify(Bus(link, line, clock, family), IDS)
             if actuators or notes:
-                found.append(Found("servos", {"driver": "dynamixel", "port": port, "baud": baud}, actuators, notes))
+                names = [name for name, model in MODELS.items() if model.family is FEETECH]
+                is_feetech = actuators and all(actuator.settings.get("model") in names for actuator in actuators)
+                driver = "feetech" if is_feetech else "dynamixel"
+                found.append(Found("servos", {"driver": driver, "port": port, "baud": baud}, actuators, notes))
     return found
 
 

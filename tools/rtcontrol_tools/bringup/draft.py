@@ -153,15 +153,23 @@ def _with_limits(robot: Robot, speeds_rad_s: dict[str, float], size: plausible.S
             placeholders.setdefault(f"speed limit of {joint.max_speed_rad_s:g} rad/s", []).append(name)
             joint = replace(joint, max_speed_rad_s="none")
         joints[name] = joint
+
+    def named(names: list[str]) -> str:
+        return "every joint" if len(names) == len(joints) > 1 else ", ".join(names)
+
     notes = [
-        f"The model's {limit} at {', '.join(names)} looks like a placeholder for a robot of {size.mass_kg:.3g} kg. "
+        f"The model's {limit} at {named(names)} looks like a placeholder for a robot of {size.mass_kg:.3g} kg. "
         'It was drafted as "none": replace that with the actuator\'s real limit.'
         for limit, names in placeholders.items()
     ]
     if unlimited := [name for name, joint in joints.items() if joint.limits_rad == "none"]:
         notes.append(
-            f"Nothing limits the angle of {', '.join(unlimited)}: the model's range is missing, reversed, or over a "
-            "whole turn, as if it were in degrees. Give each its limits_rad, unless it is a wheel."
+            f"The angle is unlimited at {named(unlimited)}: the model's range is missing, reversed, or past a "
+            "turn, as if in degrees. Give each its limits_rad, unless it is a wheel."
+        )
+    if placeholders:
+        notes.append(
+            "The gains and poses depend on those limits, so it is best to correct the model and run `init` again."
         )
     return replace(robot, joints=joints), notes
 

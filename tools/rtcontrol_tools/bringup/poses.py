@@ -30,6 +30,8 @@ REST_SPREADS = (0.0, 0.15, 0.25, 0.35)  # How far the feet move outward on the w
 LOWERING_M_S = 0.22  # `lower_s` is chosen so that the trunk comes down no faster than about this.
 DECIMALS = 3
 MUST_BE_SUPPORTED = "It must be supported before its motors go limp, and parking waits for you to confirm that it is."
+POSE_WAS_FOUND = "The model's own pose does not suit standing, so stand_rad is a pose that was found in simulation."
+BENT_KNEES = "The model's legs are straight, so stand_rad bends the knees. Check that they bend the way that yours do."
 
 
 def with_measured_poses(robot: Robot, model: Any) -> tuple[Robot, list[str]]:
@@ -46,7 +48,11 @@ def with_measured_poses(robot: Robot, model: Any) -> tuple[Robot, list[str]]:
             "In simulation this robot does not stay up on a fixed pose, so stands = false: it halts by balancing under "
             f"its policy. {MUST_BE_SUPPORTED}",
         ]
-    found = _find_rest_pose(robot, Stance(robot, model))
+    stance = Stance(robot, model)
+    names = list(robot.joints)
+    if any(robot.joints[names[index]].limits_rad == "none" for index in itertools.chain(*stance.legs)):
+        return robot, [*notes, f"No rest pose was sought, as the legs lack angle limits. {MUST_BE_SUPPORTED}"]
+    found = _find_rest_pose(robot, stance)
     if found is None:
         return robot, [
             *notes,
@@ -68,16 +74,27 @@ def _with_standing_pose(robot: Robot, model: Any) -> tuple[Robot, list[str]]:
     is_lying = stance.ground_clearance_m(stance.pose) < LEAST_CLEARANCE * stance.length_m
     has_keyframe = model.nkey > 0
     is_usable = not is_lying and (has_keyframe or not on_limits)
-    if is_usable and trials.stays_up(robot):
+    # Most URDFs are drawn with straight legs. Those stand well, but are a poor pose to learn walking from.
+    is_straight = not has_keyframe and stance.has_straight_knees(stance.pose)
+    stands_as_drawn = is_usable and trials.stays_up(robot)
+    if stands_as_drawn and not is_straight:
         return replace(robot, stands=True), []
     # Keep a biped's keyframe, because policies are trained around it.
     if is_usable and has_keyframe and len(robot.feet) < FEET_TO_STAND:
         return replace(robot, stands=False), []
-    for pose in _standing_candidates(stance):
-        candidate = trials.with_standing_pose(robot, pose.round(DECIMALS))
-        if stance.ground_clearance_m(pose) >= LEAST_CLEARANCE * stance.length_m and trials.stays_up(candidate):
-            note = "The model's own pose does not suit standing, so stand_rad is a pose that was found in simulation."
-            return replace(candidate, stands=True), [note]
+    found_note = BENT_KNEES if is_straight else POSE_WAS_FOUND
+    candidates = [
+        trials.with_standing_pose(robot, pose.round(DECIMALS))
+        for pose in _standing_candidates(stance)
+        if stance.ground_clearance_m(pose) >= LEAST_CLEARANCE * stance.length_m
+    ]
+    for candidate in candidates:
+        if trials.stays_up(candidate):
+            return replace(candidate, stands=True), [found_note]
+    if stands_as_drawn:
+        return replace(robot, stands=True), ["stand_rad has straight knees. Bend them before you train a policy."]
+    if is_straight and candidates:
+        return replace(candidates[0], stands=False), [BENT_KNEES]
     if on_limits:
         return replace(robot, stands=False), [f"stand_rad is on a limit at {', '.join(on_limits)}. Set it by hand."]
     return replace(robot, stands=False), []

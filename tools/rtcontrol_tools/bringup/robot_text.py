@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections.abc import Collection
 
 import msgspec
 
@@ -14,27 +15,29 @@ format = 1
 name = {name}
 rate_hz = {rate_hz:g}  # A whole multiple of the policy's rate, and no more than the buses carry.
 model = {model}
+# policy = "walk.onnx"  # The policy file that every command uses, unless you give --policy.
 {feet}{stands}{lower}# min_battery_v = 0  # Set this, so that a low battery parks the robot: about 3.3 V a lithium cell.
 
 # `rtcontrol scan` prints the devices' tables, and the ids for the joints below.
 # [devices.servos]
-# driver = "dynamixel"
+# driver = "can"  # Or "dynamixel", "feetech", "ethercat" or "teensy". Each needs more keys: see docs/hardware/.
 # [devices.imu]
 # driver = "bmi088"  # Or "bno055" or "hipnuc".
 {switches}
 [imu]
 {imu}# device = "imu"
 
-[every_joint]
+[every_joint]  # A key on a joint's own line overrides the one here.
 # device = "servos"
 drive = "pd"  # Or "position" for servos with gains of their own, or "torque".
-
-# Give each joint an `id`, in any order: `rtcontrol calibrate` finds which is which, with the signs and zeros.
+{shared}
+# Add an id to each line, as in {{ id = 1, ... }}, in any order: `rtcontrol calibrate` finds which is which.
 # Where the model has no gains, kp and kd are guesses. Replace each "none" with the actuator's limit.
 # {rest}
 [joints]
 {joints}
 {geometry}"""
+ACTUATOR_KEYS = ("max_speed_rad_s", "max_torque_nm", "kp", "kd")
 WITH_REST_POSE = "Parking lowers each joint from stand_rad to rest_rad. Both poses were checked in simulation."
 WITHOUT_REST_POSE = "No joint has a rest_rad to be lowered to, so the robot must be supported when it parks."
 SWITCHES = """
@@ -71,7 +74,15 @@ def robot_file_text(robot: Robot, name: str, model: str) -> str:
             f"stands = {toml_value(robot.stands)}  # Whether it stayed up on stand_rad in simulation, when pushed.\n"
         )
     lower = f"lower_s = {robot.lower_s:g}  # How long parking takes to lower it.\n" if robot.has_rest_pose else ""
+    # A value that all joints share is written once, so that it can be corrected in one place.
+    first = next(iter(robot.joints.values()))
+    shared = {
+        key: getattr(first, key)
+        for key in ACTUATOR_KEYS
+        if len({toml_value(getattr(joint, key)) for joint in robot.joints.values()}) == 1
+    }
     return TEMPLATE.format(
+        shared="".join(f"{key} = {toml_value(value)}\n" for key, value in shared.items()),
         lower=lower,
         name=toml_value(name),
         rate_hz=robot.rate_hz,
@@ -81,7 +92,7 @@ def robot_file_text(robot: Robot, name: str, model: str) -> str:
         switches=switches,
         imu="".join(f"{key} = {toml_value(value)}\n" for key, value in imu.items() if value),
         rest=WITH_REST_POSE if robot.has_rest_pose else WITHOUT_REST_POSE,
-        joints="\n".join(_joint_line(name, joint) for name, joint in robot.joints.items()),
+        joints="\n".join(_joint_line(name, joint, shared) for name, joint in robot.joints.items()),
         geometry=leg_tables(robot.legs) + "".join(_frame_table(name, frame) for name, frame in robot.frames.items()),
     )
 
@@ -111,8 +122,8 @@ def toml_value(value: object) -> str:
     return f"{value + 0.0:.5g}" if isinstance(value, float) else json.dumps(value, ensure_ascii=False)
 
 
-def _joint_line(name: str, joint: Joint) -> str:
-    keys = ["limits_rad", "stand_rad", "rest_rad", "max_speed_rad_s", "max_torque_nm", "kp", "kd"]
+def _joint_line(name: str, joint: Joint, shared: Collection[str]) -> str:
+    keys = ["limits_rad", "stand_rad", "rest_rad", *(key for key in ACTUATOR_KEYS if key not in shared)]
     if joint.drive == "passive":
         keys.insert(0, "drive")
     values = {key: getattr(joint, key) for key in keys if getattr(joint, key) is not None}

@@ -3,6 +3,7 @@
 The base stays where the model's home pose has it, so raising the feet is the same as lowering the trunk.
 """
 
+import itertools
 from typing import Any
 
 import mujoco
@@ -18,6 +19,7 @@ ITERATIONS = 30
 MAX_STEP_RAD = 0.3
 DAMPING_SHARE = 0.03  # The damping of the least squares, as a share of the leg's length.
 KNEE_BEND_RAD = 0.4  # A straight knee gives no gradient, so the search starts with this much bend.
+ANKLE_SHARE = 0.3  # A joint that is nearer to the sole than this share of the leg's length is an ankle.
 SOLE_THICKNESS_SHARE = 0.01  # Points of a foot this close to its lowest, as a share of the leg's length, are its sole.
 
 
@@ -49,8 +51,12 @@ class Stance:
             model.jnt_pos[chain[-1]] if is_wheel else self._sole_centre_m(foot)
             for foot, chain, is_wheel in zip(self._feet, chains, wheels, strict=True)
         ]
-        # A robot with one or two feet balances on its soles, so they have to stay flat.
-        self._keeps_soles_flat = len(self._feet) < FEET_TO_STAND
+        # A robot with one or two feet balances on its soles, so they have to stay flat. A point foot has no ankle to
+        # do that with.
+        last_joints_m = self._data.xanchor[[chain[-1] for chain in chains]]
+        to_soles_m = np.linalg.norm(self.feet_m(self.pose) - last_joints_m, axis=1)
+        has_ankles = bool(to_soles_m.max() < ANKLE_SHARE * self.length_m)
+        self._keeps_soles_flat = len(self._feet) < FEET_TO_STAND and has_ankles
         self._foot_attitudes = self._data.xquat[self._feet].copy()
 
     def feet_m(self, pose: Floats) -> Floats:
@@ -78,8 +84,22 @@ class Stance:
         ground_m = min(self._bottom_m(foot) for foot in self._feet)
         return float(min([*bottoms_m, self.hips_m[:, 2].min()]) - ground_m)
 
-    def with_bent_knees(self, pose: Floats) -> Floats:
-        """Return the pose with each straight knee bent a little, towards the side where it has more room."""
+    def has_straight_knees(self, pose: Floats) -> bool:
+        """Return whether a leg is straight at a knee, which is a joint near the middle of the leg."""
+        bent = self.with_bent_knees(pose, straight_rad=KNEE_BEND_RAD) != pose
+        feet_m = self.feet_m(pose)
+        for leg, joints in enumerate(self.legs):
+            for joint in itertools.compress(joints, bent[joints]):
+                to_foot_m = np.linalg.norm(feet_m[leg] - self._data.joint(self._names[joint]).xanchor)
+                if ANKLE_SHARE < to_foot_m / self.length_m < 1 - ANKLE_SHARE:
+                    return True
+        return False
+
+    def with_bent_knees(self, pose: Floats, straight_rad: float = KNEE_BEND_RAD / 2) -> Floats:
+        """Return the pose with each straight knee bent a little, towards the side where it has more room.
+
+        A knee counts as straight if the lines from it to the hip and to the foot are within `straight_rad` of one line.
+        """
         bent = pose.copy()
         feet_m = self.feet_m(pose)
         for leg, joints in enumerate(self.legs):
@@ -93,7 +113,7 @@ class Stance:
             knee = joints[nearest]
             axis = self._data.joint(self._names[knee]).xaxis
             bend_sine = np.cross(thigh_m, shank_m) @ axis / (np.linalg.norm(thigh_m) * np.linalg.norm(shank_m) + 1e-12)
-            if abs(bend_sine) > KNEE_BEND_RAD / 2:
+            if abs(bend_sine) > straight_rad:
                 continue
             # An unlimited joint has infinite room on both sides. The cap of 10 rad keeps the difference from being NaN.
             room = min(self._high[knee] - pose[knee], 10) - min(pose[knee] - self._low[knee], 10)

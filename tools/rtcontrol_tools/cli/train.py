@@ -70,6 +70,7 @@ def train(
         chosen = runs.read_run(out)
     else:
         chosen = load_recipe(recipe, robot=robot, steps=steps, seed=seed)
+    _warn_of_missing_limits(chosen.robot)
     if seeds or cluster:
         return _train_seeds(chosen, seeds or 1, out or Path("runs"), device, wandb, cluster, json)
     folder = out or runs.default_folder(chosen)
@@ -94,6 +95,24 @@ def train(
             return 1
     print(json_module.dumps(result) if json else f"Policy: {result['policy']}\n{_describe_trial(result['trial'])}")
     return 0
+
+
+def _warn_of_missing_limits(robot_name: str) -> None:
+    """Say before a long run that a robot file's actuators have no limits, which the policy would learn to rely on."""
+    from rtcontrol.robot.file import load_robot
+    from rtcontrol_tools.report.checks.finding import listed
+    from rtcontrol_tools.text import plain
+
+    if Path(robot_name).suffix.lower() != ".toml":
+        return
+    driven = {name: joint for name, joint in load_robot(robot_name).joints.items() if joint.drive != "passive"}
+    for key in ("max_torque_nm", "max_speed_rad_s"):
+        if names := [name for name, joint in driven.items() if getattr(joint, key) == "none"]:
+            warning = (
+                f'warning: {key} is "none" at {listed(names)}, so the policy may learn to ask more than the real '
+                "actuators can give. Put their limit in the robot file before you train for the real robot."
+            )
+            print(plain(warning), file=sys.stderr)
 
 
 def _train_seeds(

@@ -31,7 +31,10 @@ def evaluate(
 ) -> Report:
     """Run an experiment on `policies`, or by default on its shipped policies, with `runs` seeds for each condition."""
     if experiment.lower() not in EXPERIMENTS:
-        raise unknown("evaluate", "experiment", experiment, EXPERIMENTS)
+        raise InputError(
+            f"{unknown('evaluate', 'experiment', experiment, EXPERIMENTS)} These repeat the papers' experiments. To "
+            "measure a policy on your own robot, use `rtcontrol margins ROBOT --policy FILE`."
+        )
     if runs is not None and not 1 <= runs <= MAX_RUNS:
         raise InputError(f"--runs: found {runs}. Expected 1 to {MAX_RUNS:,}.")
     require_extra("sim", "mujoco")

@@ -5,6 +5,7 @@ from importlib.resources import files
 from pathlib import Path
 
 from rtcontrol.errors import unknown
+from rtcontrol.files import read_toml
 
 SHIPPED_SPECS = Path(str(files("rtcontrol_policies"))) / "specs"
 
@@ -19,3 +20,9 @@ def find_spec(name_or_path: Path) -> Path:
     if name not in shipped:
         raise unknown("--spec is neither a file nor a shipped spec", "spec", name_or_path.name, shipped)
     return shipped[name]
+
+
+def specs_with_joints(count: int) -> list[str]:
+    """Return the names of the shipped specs that list this many joints."""
+    paths = sorted(SHIPPED_SPECS.glob("*.toml"))
+    return [path.stem for path in paths if len(read_toml(path).get("joints", ())) == count]
