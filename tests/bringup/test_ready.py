@@ -62,3 +62,19 @@ def test_doctor_expects_a_servo_with_a_lowered_p_register_to_be_soft(cli, tmp_pa
     assert checkup["safe"] and checkup["joints"]["left_knee"]["gain"] == pytest.approx(1, abs=0.15)
     (warning,) = [finding for finding in checkup["findings"] if finding["cause"] == "policy_gains"]
     assert warning["parts"] == ["left_knee"]
+
+
+def test_the_ducks_scan_reads_like_its_robot_file(cli, tmp_path):
+    path = tmp_path / "duck.toml"
+    assert cli("init", "open-duck-mini", "--model", duck_like_model(tmp_path), "-o", path).status == 0
+    printed = cli("scan", "--emulate", path, "--baud", 1_000_000).out
+    assert 'driver = "feetech"' in printed and "address = 0x28" in printed
+
+
+def test_export_of_a_bare_network_with_14_outputs_names_the_ducks_spec(cli, tmp_path):
+    import torch
+
+    weights = {"mlp.0.weight": torch.zeros(14, 101), "mlp.0.bias": torch.zeros(14)}
+    torch.save({"actor_state_dict": weights}, tmp_path / "model.pt")
+    result = cli("export", tmp_path / "model.pt", "-o", tmp_path / "walk.onnx")
+    assert result.status == 2 and "--spec NAME: open_duck_mini_v2." in result.err

@@ -142,3 +142,11 @@ def test_a_model_that_cannot_walk_is_refused_before_training(cli, tmp_path, edit
 def test_it_asks_for_a_robot(cli):
     result = cli("train", "walk")
     assert (result.status, "Add --robot" in result.err) == (2, True)
+
+
+def test_train_warns_first_of_a_robot_file_with_no_torque_limit(cli, tmp_path):
+    example = Path(__file__).parents[2] / "docs" / "examples" / "feetech-biped.toml"
+    text = example.read_text().replace('"feetech-biped.', f'"{example.parent}/feetech-biped.')
+    (tmp_path / "robot.toml").write_text(text.replace("max_torque_nm = 1.9", 'max_torque_nm = "none"'))
+    result = cli("train", "walk", "--robot", tmp_path / "robot.toml", "-o", tmp_path)  # The folder is refused.
+    assert result.status == 2 and 'max_torque_nm is "none"' in result.err and "max_speed" not in result.err

@@ -63,7 +63,8 @@ def robot_file_lines(devices: Sequence[Found]) -> list[str]:
     lines = []
     for device in devices:
         lines.append(f"[devices.{toml_key(device.name)}]")
-        lines += [f"{key} = {toml_value(value)}" for key, value in device.table.items()]
+        for key, value in device.table.items():  # Data sheets give I2C addresses in hexadecimal.
+            lines.append(f"{key} = {value:#x}" if key.endswith("address") else f"{key} = {toml_value(value)}")
         lines += [f"# {note}" for note in device.notes]
         if device.actuators:
             lines.append("# Add one of these to each joint:")

@@ -68,8 +68,9 @@ def scan(
     for problem in result.problems:
         print(problem, file=sys.stderr)
     if not result.devices:
-        tried = ", ".join(place.search.port for place in places) or "any port: none is plugged in"
-        print(f"Nothing answers on {tried}. Check the power and the cables.", file=sys.stderr)
+        tried = ", ".join(place.search.port for place in places)
+        problem = f"Nothing answers on {tried}" if places else "No USB serial port, CAN interface or I2C bus was found"
+        print(f"{problem}. Check the power and the cables.", file=sys.stderr)
         if not emulate and (not ports or any(place.search.kind == "ethernet" for place in places)):
             print(UNITREE_ADVICE, file=sys.stderr)
     return 0 if result.devices else 1

@@ -30,7 +30,7 @@ from rtcontrol_tools.export.merge import lacking, merge
 from rtcontrol_tools.export.normalizer_check import check_normalizer, shows_normalizer
 from rtcontrol_tools.export.package import package
 from rtcontrol_tools.export.proof import prove
-from rtcontrol_tools.export.shipped_specs import find_spec
+from rtcontrol_tools.export.shipped_specs import find_spec, specs_with_joints
 from rtcontrol_tools.export.sources import Source, latest_in, open_source, read_net
 from rtcontrol_tools.export.sources.net import Net, Options
 from rtcontrol_tools.export.trace import TOLERANCE, Trace
@@ -261,6 +261,9 @@ def _require_complete(keys: Keys, found: Findings, nets: dict[str, Net], spec: P
     if spec:
         raise InputError(message)
 
+    # Suggest shipped specs only for a bare network. One that came with its training's files is the user's own.
+    if "observation" in missing and (names := specs_with_joints(nets[ACTOR].outputs)):
+        message += f"\nFor a published policy, one of these shipped specs may fit, as --spec NAME: {', '.join(names)}."
     path = output.with_suffix(".spec.toml")
     text = draft(nets[ACTOR].description, keys, found, missing).encode()
     option = f"--spec {shlex.quote(str(path))}"
