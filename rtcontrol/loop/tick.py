@@ -105,6 +105,7 @@ class Loop:
         """
         modes = self.modes
         header = self.header
+        read_clock = self._now_ns
 
         # 1. Take one of the operator's requests. Before arming, this sets the devices up.
         pending = None
@@ -112,11 +113,11 @@ class Loop:
         if request or self.mailbox.pending:
             pending = self._take_request()
             request = header[REQUEST] = self._request = pending.request if pending else NO_REQUEST
-            deadline_ns = max(deadline_ns, self._now_ns())  # Setting the devices up may have outlasted the deadline.
+            deadline_ns = max(deadline_ns, read_clock())  # Setting the devices up may have outlasted the deadline.
 
         # 2. Read the devices, into `signals.reading` and `signals.imu`.
         self.read_devices(deadline_ns + self._collect_ns)
-        now_ns = self._now_ns()
+        now_ns = read_clock()
         try:
             # 3. Estimate the state, into `signals.joint` and `signals.body`.
             self.estimate()
@@ -148,7 +149,7 @@ class Loop:
         devices = self.devices
         if modes.drive is not ON:
             self._halt()
-        elif self._now_ns() - now_ns > self._timeout_ns:
+        elif read_clock() - now_ns > self._timeout_ns:
             # The loop stalled within this tick. Send nothing: the next tick detects the stall and commands the stop.
             self.withhold_command()
             devices = ()
@@ -159,7 +160,7 @@ class Loop:
                 device.send(modes.drive)
             except Exception as error:
                 self.fail_sending(error)
-        header[COMPUTE] = self._now_ns() - now_ns
+        header[COMPUTE] = read_clock() - now_ns
         if self.samples.on_change:
             self.samples.post_changes()
         self._record(self._bytes)

@@ -33,16 +33,16 @@ class WorkingSet:
                 references = [item.base] if isinstance(item, np.ndarray) else gc.get_referents(item)
                 waiting += filter(_may_be_read_by_a_tick, references)
         self._objects = tuple(found.values())
-        self._arrays = [item for item in self._objects if isinstance(item, np.ndarray)]
         # A view is left out: its memory either belongs to another of these arrays, or to a device that may free it.
-        self._owners = [array for array in self._arrays if array.flags.owndata and array.nbytes <= MAX_ARRAY_BYTES]
+        arrays = [item for item in self._objects if isinstance(item, np.ndarray) and item.flags.owndata]
+        # `bind` keeps a kernel's arguments as bytes.
+        arrays += [np.frombuffer(item, np.uint8) for item in self._objects if isinstance(item, bytes)]
+        self._arrays = [array for array in arrays if array.nbytes <= MAX_ARRAY_BYTES]
 
     def read(self) -> None:
-        """Read every object's attributes, every array's layout, and the contents of the small arrays."""
+        """Read every object's attributes, and the contents of the small arrays."""
         gc.get_referents(*self._objects)
         for array in self._arrays:
-            _ = array.strides
-        for array in self._owners:
             array.tobytes()
 
 
@@ -52,4 +52,4 @@ def _may_be_read_by_a_tick(item: object) -> bool:
     if isinstance(item, msgspec.Struct):  # A description, such as the robot file, which is read only at load.
         return False
     is_call = isinstance(item, functools.partial | types.MethodType | types.BuiltinFunctionType)
-    return is_call or isinstance(item, np.ndarray) or type(item).__module__.startswith("rtcontrol")
+    return is_call or isinstance(item, np.ndarray | bytes) or type(item).__module__.startswith("rtcontrol")

@@ -104,7 +104,7 @@ class Actor:
         self._first_targets = np.clip(table["offset"], table["target_low"], table["target_high"])
         self._first_targets[: len(driven)] = default[driven] * is_position
         self._memory = np.zeros((signals.robots, len(table)), OutputMemory.dtype)
-        undriven = np.setdiff1d(np.arange(len(robot.joints)), driven)
+        undriven = np.array([index for index in range(len(robot.joints)) if index not in driven], int)
         self.step = bind(act, signals.values, signals.blocks["action"], table, self._memory, signals.joint, undriven)
 
     def retune(self, scale_factor: float, extra_filter: float) -> None:
