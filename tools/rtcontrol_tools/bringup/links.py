@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Protocol
 from rtcontrol.errors import RunError
 from rtcontrol.events import Ack, Event, Notice
 from rtcontrol.log.header import Header
+from rtcontrol.runtime.parallel_compile import parallel_compile
 from rtcontrol.runtime.session import Session
 from rtcontrol.runtime.supervisor import POLL_S, Supervisor
 from rtcontrol.settings import Settings
@@ -79,7 +80,8 @@ class SteppedLink:
         self._acks: list[Ack] = []
         self._records: deque[bytes] = deque()
         self._requests = 0
-        self.session = Session(settings, lambda record: self._records.append(bytes(record)), post=self._keep)
+        with parallel_compile(settings):
+            self.session = Session(settings, lambda record: self._records.append(bytes(record)), post=self._keep)
         self.header = self.session.header()
         self.world = self.session.simulation.world if self.session.simulation else None
 
