@@ -2,13 +2,15 @@
 
 import functools
 import sys
-from importlib.metadata import EntryPoints, entry_points
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from rtcontrol.errors import InputError, unknown
 
+if TYPE_CHECKING:
+    from importlib.metadata import EntryPoints
 
-def plugins(kind: str) -> EntryPoints:
+
+def plugins(kind: str) -> "EntryPoints":
     """Return the installed plug-ins of one `kind`, which is "gait" or "driver"."""
     found: EntryPoints = _installed(tuple(sys.path)).select(group=f"rtcontrol.{kind}s")
     return found
@@ -20,6 +22,8 @@ def _installed(path: tuple[str, ...]) -> Any:
 
     The search reads every package's metadata, so the result is cached until the import `path` changes.
     """
+    from importlib.metadata import entry_points  # Imported here, because a policy in simulation needs no plug-in.
+
     return entry_points()
 
 

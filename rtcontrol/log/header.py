@@ -3,7 +3,6 @@
 import math
 import platform
 from collections.abc import Mapping, Sequence
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -70,7 +69,7 @@ class Header(msgspec.Struct, frozen=True):
         first, *others = map(_without_self_test, controllers)
         return cls(
             format=FORMAT,
-            release=version("rtcontrol"),
+            release=_version("rtcontrol"),
             settings=settings,
             robot=robot,
             contract=first.contract,
@@ -115,13 +114,19 @@ class Header(msgspec.Struct, frozen=True):
         return msgspec.structs.replace(self, policy=attached.get(policy_attachment(0)), others=others)
 
 
+def _version(package: str) -> str:
+    from importlib.metadata import version  # Imported here, because only the process that starts a log needs it.
+
+    return version(package)
+
+
 def numeric_platform() -> str:
     """Return the processor's name and the library versions, which determine a tick's floating-point rounding."""
     from llvmlite.binding import (
         get_host_cpu_name,  # Imported here, because the parent of a paced run has no use for it.
     )
 
-    libraries = [f"{name} {version(name)}" for name in ("numba", "onnxruntime")]
+    libraries = [f"{name} {_version(name)}" for name in ("numba", "onnxruntime")]
     return ", ".join([f"{platform.machine()} {get_host_cpu_name()}", " ".join(platform.libc_ver()), *libraries])
 
 

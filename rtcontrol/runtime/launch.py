@@ -12,7 +12,7 @@ from collections.abc import Iterator
 from rtcontrol.realtime import enlarge_pipe
 
 # Searching the libraries' new objects for garbage would slow down both importing and compiling.
-PROGRAM = "import gc; gc.set_threshold(20_000); from rtcontrol.runtime.process import main; main()"
+PROGRAM = "import gc; gc.set_threshold(100_000); from rtcontrol.runtime.process import main; main()"
 
 
 class WaitingProcess:

@@ -8,7 +8,7 @@ import msgspec
 from rtcontrol.kernels.team import team
 from rtcontrol.settings import Settings
 
-PROGRAM = "import gc; gc.set_threshold(20_000); from rtcontrol.runtime.precompile import help_run; help_run()"
+PROGRAM = "import gc; gc.set_threshold(100_000); from rtcontrol.runtime.precompile import help_run; help_run()"
 
 
 def parallel_compile(settings: Settings) -> AbstractContextManager[None]:

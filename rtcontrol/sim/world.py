@@ -164,7 +164,7 @@ class World:
         self.signals = signals
         self.built = build_model(robot, contract, slope_deg, rope, stairs_m)
         self.model = model = self.built.model
-        self.random = np.random.default_rng(seed)
+        self._seed = seed
         self.hook = int(model.body(f"{OURS}hook").mocapid[0])  # The mocap body that the strap hangs from.
         self.time_ns = 0
         self.before_step: list[Callable[[], None]] = []  # Hooks for emulators and disturbances.
@@ -216,6 +216,11 @@ class World:
         self.read()
         if scans and contract.scan:
             SimulatedScan(self, contract.scan, contract.rate_hz, signals)
+
+    @functools.cached_property
+    def random(self) -> "np.random.Generator":
+        """The source of all the world's random numbers. A run that draws none does not import NumPy's generators."""
+        return np.random.default_rng(self._seed)
 
     def reset(self, which: Mask) -> None:
         """Stand the chosen robots at rest in the default pose, limp. Call `read` next."""

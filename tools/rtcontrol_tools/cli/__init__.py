@@ -60,7 +60,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         sys.stderr = _pipe_safe(sys.stderr)
         # Collect garbage less often, and not at exit. The libraries' objects live until the end, and searching
         # them for garbage would take a quarter of a short command's time.
-        gc.set_threshold(20_000)
+        gc.set_threshold(100_000)
         atexit.register(gc.freeze)
         if not any(word.startswith("--video") for word in arguments):
             os.environ["MUJOCO_GL"] = "disable"  # Loading OpenGL takes half of MuJoCo's import time.
