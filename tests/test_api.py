@@ -116,3 +116,12 @@ def test_a_flood_of_commands_crowds_out_neither_the_last_one_nor_a_stop(tmp_path
         while not (robot.state.fault and supervisor.latest["asked"][0] == 0.2) and time.monotonic() < end:
             time.sleep(0.02)
         assert (robot.state.fault, supervisor.latest["asked"][0]) == ("stopped by the operator.", 0.2)
+
+
+def test_real_actuators_with_no_calibration_are_not_armed(tmp_path, monkeypatch):
+    monkeypatch.setenv("PYTHONPATH", str(tmp_path), os.pathsep)
+    path = mock_robot.install(tmp_path)
+    path.write_text(path.read_text() + "id = 1\n")
+    with rtcontrol.start(path, backend="hardware") as robot, pytest.raises(RunError, match="has no calibration"):
+        robot.arm()
+    assert ":ON" not in (tmp_path / "trace").read_text()

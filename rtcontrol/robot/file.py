@@ -15,6 +15,7 @@ from rtcontrol.robot.motors import motor_side
 from rtcontrol.robot.schema import FORMAT, Joint, Robot
 
 BUNDLED = Path(__file__).parent / "bundled"
+OFTEN_ADDED_KEYS = ("policy", "calibration", "min_battery_v", "forward_m_s", "stands")  # All are top-level keys.
 
 
 def find(name_or_path: str | Path, kind: str, folder: Path, suffix: str) -> Path:
@@ -60,6 +61,8 @@ def read_robot_file(path: Path) -> tuple[Robot, StatedValues]:
     check_format(data, FORMAT, str(path))
     top_level_keys = [key for key in Robot.__struct_fields__ if key not in ("calibration_status", "actuators")]
     data = known_keys(data, [*top_level_keys, "every_joint"], str(path))
+    for name in ("every_joint", "joints", "imu", "inputs", "legs", "frames"):
+        _refuse_misplaced_keys(data.get(name), path, name)
     shared = data.pop("every_joint", {})
     joints = data.get("joints")
     if not isinstance(joints, dict) or not all(isinstance(table, dict) for table in (shared, *joints.values())):
@@ -75,6 +78,16 @@ def read_robot_file(path: Path) -> tuple[Robot, StatedValues]:
         robot = replace(robot, imu=replace(robot.imu, attitude="device"))
     motor_side(robot)  # Called only to refuse limits that no coupled motor could have.
     return robot, _stated_values(robot, data["joints"], imu_keys)
+
+
+def _refuse_misplaced_keys(table: object, path: Path, name: str) -> None:
+    """Explain a top-level key that was added at the end of the file, where TOML counts it as part of the last table."""
+    if not isinstance(table, dict):
+        return
+    for key, value in table.items():
+        if key.lower() in OFTEN_ADDED_KEYS and not isinstance(value, dict):
+            raise InputError(f"{path}: {key} is inside the table [{name}]. Move that line above the first table.")
+        _refuse_misplaced_keys(value, path, f"{name}.{key}")
 
 
 def _stated_values(robot: Robot, joint_tables: dict[str, dict[str, Any]], imu_keys: list[str]) -> StatedValues:

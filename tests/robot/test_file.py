@@ -116,3 +116,10 @@ def test_a_model_with_another_ending_finds_its_includes_and_meshes(cli, tmp_path
     (tmp_path / name).write_text('<mujoco><include file="leg.xml"/></mujoco>')
     result = cli("run", tmp_path / name, "--fast", "--seconds", 0.1, "--json")
     assert (result.status, result.json["ticks"]) == (0, 5)
+
+
+def test_a_top_level_key_that_is_added_at_the_end_of_the_file_is_told_where_to_go(cli, tmp_path):
+    path = tmp_path / "duck.toml"
+    assert cli("init", "open-duck-mini", "-o", path).status == 0
+    path.write_text(path.read_text() + 'policy = "walk.onnx"\n')
+    assert "policy is inside the table [joints]. Move that line above" in cli("doctor", path).err
