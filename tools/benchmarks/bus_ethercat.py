@@ -37,7 +37,7 @@ from rtcontrol.state import Drive
 from rtcontrol_drivers.ethercat.config import read_chain
 from rtcontrol_drivers.ethercat.driver import EthercatChain
 from rtcontrol_drivers.ethercat.emulator import shared
-from rtcontrol_drivers.ethercat.emulator.bridge import long_timeouts, running_drives, spec_of
+from rtcontrol_drivers.ethercat.emulator.bridge import TIMEOUT_S, long_timeouts, running_drives, spec_of
 from rtcontrol_drivers.ethercat.port import Port
 from rtcontrol_drivers.namespace import call_in_namespace
 
@@ -113,13 +113,15 @@ def measure() -> Result:
         table[0, shared.NOW_NS] = PERIOD_NS / 2  # The drives' time stands still.
         table[0, shared.REACHABLE_DEVICES] = len(IDS)
         table[1:, : len(TRUTH)] = TRUTH.T
+        # A busy machine can stall the drives' process for longer than the driver's set-up would wait.
+        opened.enter_context(mock.patch("rtcontrol_drivers.ethercat.port.REPLY_TIMEOUT_NS", TIMEOUT_S * 10**9))
         port = Port(shared.HOST_END, clock, "bench", functools.partial(call_in_namespace, pid))
         with long_timeouts(), mock.patch("rtcontrol_drivers.ethercat.driver.Port", lambda *_: port):
             device = opened.enter_context(contextlib.closing(EthercatChain(wiring)))
         device.prepare()
 
         master = port.master
-        wait = functools.partial(select.select, [port], [], [], 10)
+        wait = functools.partial(select.select, [port], [], [], TIMEOUT_S)
         ours = _ours(joints, device, clock, wait)
         peer = _peer(master, wait)
         bare = Side(master.send_processdata, wait, master.receive_processdata)

@@ -120,6 +120,7 @@ def measure(hog_count: int) -> harness.Result:
                 memory.append([megabytes([process], "Anonymous") for process in processes])
                 loads.append(os.getloadavg()[0])
             total, idle, stolen = cpu_times() - cpu
+            robot.stop()  # Parking instead would wait a minute for someone to support the robot.
         assert robot.outcome
         stalls = {"ours": our_stalls(log, start_ns, ends_ns[-1]), "peer": bare.result()}
         result = {side: float(rows[:, 1].sum()) for side, rows in stalls.items()}

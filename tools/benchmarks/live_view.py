@@ -2,7 +2,8 @@
 
 One paced run of the simulated mx64quad spends a second in each state: with no view, with the terminal's view on a
 pseudo-terminal, with that terminal blocked, with the page open, and with a page that has stopped reading. The page is
-a client that asks for 30 frames a second, as a browser on another computer would. A ratio of 1 means no change.
+a client that asks for 30 frames a second, as a browser on another computer would. The peer is the same run with no
+view, which no other way of watching the robot can beat. A ratio of 1 means no change.
 """
 
 import contextlib
@@ -26,7 +27,9 @@ from rtcontrol.state import Mode
 from rtcontrol_tools.teleop.screen import FRAME_S, Screen
 from rtcontrol_tools.view.live import LiveRun
 
-ROUNDS = 5
+ROUNDS = harness.length(5, 1)
+TURN_S = harness.length(1.0, 0.1)
+PATIENCE_S = 60  # How long a busy machine may take to start the robot, or to draw a frame.
 TURNS = ("none", "shown", "blocked", "page", "page_blocked")
 PAGE_FRAME_S = 1 / 30
 UNREAD_FRAMES = 600  # This many frames with full plots overfill the socket buffers, so the server's send blocks.
@@ -98,10 +101,13 @@ def measure() -> dict[str, list[float]]:
             termios.tcflow(2, termios.TCOOFF if turn == "blocked" else termios.TCOON)
             with open_page(address, turn == "page_blocked") if "page" in turn else contextlib.nullcontext():
                 read_for(reader_end, FRAME_S)
-                drawn = read_for(reader_end, 1.0)
+                for _ in range(round(PATIENCE_S / TURN_S)):
+                    drawn = read_for(reader_end, TURN_S)
+                    if supervisor.mode == Mode.RUNNING and (drawn or turn != "shown"):
+                        break
+                else:
+                    raise RuntimeError(f"The robot stopped, or nothing was drawn: {supervisor.fault}")
                 ticks = supervisor.last_second()["tick"]
-            if supervisor.mode != Mode.RUNNING or (turn == "shown" and not drawn):
-                raise RuntimeError(f"The robot stopped, or nothing was drawn: {supervisor.fault}")
             times_ns[turn] += (ticks["now_ns"] + ticks["compute_ns"] - ticks["deadline_ns"]).tolist()
         termios.tcflow(2, termios.TCOON)
     return {turn: list(np.percentile(times, [50, 99]) / 1e3) for turn, times in times_ns.items()}

@@ -2,7 +2,8 @@
 
 The log repeats one "lap" of readings: ten simulated seconds of the hanging robot under a random network.
 `read` is in CPU microseconds for a tick. `report` and `replay` are whole commands with their start-up, in CPU seconds.
-The peer of `read` is the MCAP library. `report` and `replay` have no peer here; the benchmark `wide` gives them one.
+The peer of `read` is the MCAP library. The commands' peers are scripts on that library that do much less: one plots
+each joint with Plotly, and one reruns the network. They hold the whole log in memory, so `--full` leaves them out.
 """
 
 import itertools
@@ -16,8 +17,10 @@ from functools import cached_property
 from pathlib import Path
 
 import harness
+import logs_peer
 import msgspec
 import numpy as np
+import wide_peers
 from mcap.records import Message
 from mcap.stream_reader import StreamReader
 from tick_rig import make_policy
@@ -32,7 +35,9 @@ from rtcontrol.runtime.rerun import Rerun
 from rtcontrol.settings import Settings
 from rtcontrol.state import Request
 
-LAP_S = 10
+LAP_S = harness.length(10, 1)
+HOUR_S = 3600
+POLICY_HZ = 100
 SPIKE_NS = 777_000  # One tick wakes this late, and the report's plots must show it.
 READ_TICKS = 50_000  # The peer reads only this many ticks.
 # Runs a command, and then prints its peak memory in kB. The peak from `wait4` would include this process's memory.
@@ -50,11 +55,11 @@ class Logs:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.seconds = 120
+        self.seconds = harness.length(120, 2)
 
     def lengthen(self) -> None:
         """Make the log an hour long, for `--full`."""
-        self.seconds = 3600
+        self.seconds = HOUR_S
 
     @cached_property
     def path(self) -> Path:
@@ -80,13 +85,14 @@ class Logs:
             for times in (records["tick"]["now_ns"], records["reading"]["stamp_ns"], records["imu"]["stamp_ns"]):
                 times += LAP_S * 10**9
         recorder.close()
+        np.save(f"{path}.npy", records[:0])  # This gives the peers the records' layout.
         return path
 
     def _lap(self) -> Log:
         """Simulate one lap, and return its log."""
         terms = [Term(source) for source in ("command", "gyro", "gravity", "joint_position", "joint_velocity")]
         contract = Contract(
-            rate_hz=100,
+            rate_hz=POLICY_HZ,
             joints=list(load_robot("biteno").joints),
             observation=[Group([*terms, Term("last_action"), Term("clock")])],
             clock=Clock(2.0, "sin_cos"),
@@ -109,7 +115,7 @@ class Logs:
         between = time.process_time()
         ticks = sum(map(len, Log(path).batches()))
         ours_us = (time.process_time() - between) / ticks * 1e6
-        peer_us = (between - started) / READ_TICKS * 1e6
+        peer_us = (between - started) / min(ticks, READ_TICKS) * 1e6
         return harness.compare(ours_us, peer_us, file_mb=path.stat().st_size / 1e6)
 
     def report(self) -> harness.Result:
@@ -118,24 +124,36 @@ class Logs:
         page = self.path.with_suffix(".html")
         if not re.search(rf"[\[,]{SPIKE_NS / 1e3:g}(\.0)?[],]", page.read_text()):
             raise SystemExit("The plots have lost the spike.")
-        return {"ours": cpu_s, **more, "page_mb": page.stat().st_size / 1e6}
+        peer = self._against(cpu_s, wide_peers.__file__, "plot", self.path, self.folder / "peer.html")
+        return peer | more | {"page_mb": page.stat().st_size / 1e6}
 
     def replay(self) -> harness.Result:
         """Time `rtcontrol replay`."""
         cpu_s, more = self._command("replay")
-        return {"ours": cpu_s, **more, "times_real_time": self.seconds / cpu_s}
+        ticks_per_step = round(load_robot("biteno").rate_hz / POLICY_HZ)
+        peer = self._against(cpu_s, logs_peer.__file__, self.path, self.folder / "policy.onnx", ticks_per_step)
+        return peer | more | {"times_real_time": self.seconds / cpu_s}
+
+    def _against(self, our_cpu_s: float, *script: object) -> harness.Result:
+        """Time a peer's script with its arguments, and compare it with our time."""
+        if self.seconds == HOUR_S:
+            return {"ours": our_cpu_s}
+        return harness.compare(our_cpu_s, _run_python(*script)[0])
 
     def _command(self, name: str) -> tuple[float, harness.Result]:
         """Run a command on the log. Return its CPU time in seconds, and further figures for the result."""
         started = time.monotonic()
-        before = os.times()
-        done = subprocess.run(
-            [sys.executable, "-c", COMMAND, name, self.path, "--json"], check=True, capture_output=True
-        )
-        after = os.times()
-        peak_kb = int(done.stdout.split()[-1])
-        more = {"log_s": self.seconds, "wall_s": time.monotonic() - started, "memory_mb": peak_kb * 1024 / 1e6}
-        return after.children_user + after.children_system - before.children_user - before.children_system, more
+        cpu_s, output = _run_python("-c", COMMAND, name, self.path, "--json")
+        peak_kb = int(output.split()[-1])
+        return cpu_s, {"log_s": self.seconds, "wall_s": time.monotonic() - started, "memory_mb": peak_kb * 1024 / 1e6}
+
+
+def _run_python(*arguments: object) -> tuple[float, bytes]:
+    """Run Python with these arguments. Return its CPU time in seconds, and its standard output."""
+    before = os.times()
+    done = subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE)
+    after = os.times()
+    return after.children_user + after.children_system - before.children_user - before.children_system, done.stdout
 
 
 if __name__ == "__main__":

@@ -18,6 +18,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from itertools import pairwise
 from pathlib import Path
 
@@ -36,7 +37,12 @@ from rtcontrol_tools.bringup.ready_robots import READY
 from rtcontrol_tools.export.graph import Graph
 from rtcontrol_tools.export.package import package
 
-ROUNDS = 2
+ROUNDS = harness.length(2, 1)
+SLICES = harness.length(10, 1)  # Each figure is measured for this many slices of time in each round.
+SLICE_S = 0.2
+MIN_LATENCIES = 5 * SLICES  # Half of what a 50 Hz policy gives in that time.
+PATIENCE_S = 30  # On a busy machine, a measurement goes on for up to this long to get enough commands.
+BRIEF_OPTION = ["--brief"] if harness.BRIEF else []
 STATE_PERIOD_NS = 2_002_000  # Slightly over 2 ms, so that the states arrive at every phase of a controller's cycle.
 # Each state's number, modulo LABELS, is written into the first joint's angle. The policy copies that to its target.
 LABELS = 1000
@@ -68,42 +74,59 @@ class StillRobot:
 
     def measure(self, side: str, folder: str, attempts: int = 4) -> Figures:
         """Run one side to its end, and return its figures."""
-        program = [sys.executable, sides.__file__, side, folder]
+        program = [sys.executable, sides.__file__, side, folder, *BRIEF_OPTION]
         figures: Figures = {}
         self._due_ns = time.monotonic_ns()
-        with subprocess.Popen(program, stdout=subprocess.PIPE) as process:
-            assert process.stdout
+        with subprocess.Popen(program, stdin=subprocess.PIPE, stdout=subprocess.PIPE, bufsize=0) as process:
+            assert process.stdin and process.stdout
             os.set_blocking(process.stdout.fileno(), False)
-            while process.poll() is None:
-                self._serve(0.05)
-                match (process.stdout.readline() or b"").split():
-                    case [b"holding", loop_pid]:
-                        figures |= self._measure_cpu(int(loop_pid), process.pid)
-                    case [b"running"]:
-                        self._latencies_us = []
-                        self._commands = 0
-                        self._serve(sides.MEASURE_S)
-                        figures["latency"] = self._latencies_us.copy()
-                        figures["commands_hz"] = [self._commands / sides.MEASURE_S]
+            try:
+                while process.poll() is None:
+                    self._serve(0.05)
+                    match (process.stdout.read(100) or b"").split():
+                        case [b"holding", loop_pid]:
+                            figures |= self._measure_cpu(int(loop_pid), process.pid)
+                        case [b"running"]:
+                            figures |= self._measure_latency()
+                        case _:
+                            continue
+                    process.stdin.write(b"\n")
+            finally:
+                process.kill()
         if side == "peer" and process.returncode == -signal.SIGABRT and attempts > 1:
             return self.measure(side, folder, attempts - 1)  # The SDK sometimes aborts when an instance is deleted.
-        if process.returncode or len(figures.get("latency", ())) < 25 * sides.MEASURE_S:
-            raise RuntimeError(f"The side {side!r} failed, or its commands did not follow the states.")
+        if process.returncode:
+            raise RuntimeError(f"The side {side!r} failed.")
         return figures
 
     def _measure_cpu(self, loop_pid: int, parent_pid: int) -> Figures:
         figures: Figures = {"cpu": [], "cpu_with_parent": []}
-        slices = 10
-        for _ in range(slices):
+        for _ in range(SLICES):
             count = self._count
-            commands = self._commands
+            self._commands = 0
             before_ns = {pid: _cpu_ns(pid) for pid in (loop_pid, parent_pid)}
-            self._serve(sides.MEASURE_S / slices)
+            self._serve_until(SLICE_S, lambda: self._commands > 0)
             used_us = {pid: (_cpu_ns(pid) - ns) / 1e3 for pid, ns in before_ns.items()}
-            exchanges = min(self._count - count, self._commands - commands)
+            exchanges = min(self._count - count, self._commands)
             figures["cpu"].append(used_us[loop_pid] / exchanges)
             figures["cpu_with_parent"].append(sum(used_us.values()) / exchanges)
         return figures
+
+    def _measure_latency(self) -> Figures:
+        self._latencies_us = []
+        self._commands = 0
+        started_s = time.monotonic()
+        self._serve_until(SLICES * SLICE_S, lambda: len(self._latencies_us) >= MIN_LATENCIES)
+        return {"latency": self._latencies_us.copy(), "commands_hz": [self._commands / (time.monotonic() - started_s)]}
+
+    def _serve_until(self, seconds: float, has_enough: Callable[[], bool]) -> None:
+        """Serve for this long, and then on until enough commands have arrived."""
+        self._serve(seconds)
+        end_s = time.monotonic() + PATIENCE_S
+        while not has_enough():
+            if time.monotonic() > end_s:
+                raise RuntimeError("The controller's commands do not follow the states.")
+            self._serve(SLICE_S)
 
     def _serve(self, seconds: float) -> None:
         end_ns = time.monotonic_ns() + seconds * 1e9
@@ -138,7 +161,8 @@ def _cpu_ns(pid: int) -> int:
 def _write_files(folder: Path) -> None:
     """Write the ready G1's robot file, and a policy of the size of unitree_rl_lab's that passes the label through."""
     robot_file = folder / "robot.toml"
-    robot_file.write_text((READY / "unitree-g1.toml").read_text().replace('interface = ""', 'interface = "lo"'))
+    ready = (READY / "unitree-g1.toml").read_text().replace('interface = ""', 'interface = "lo"')
+    robot_file.write_text(f"timeout_s = 1.0\n{ready}")  # So that a stall of a busy machine does not stop the robot.
     terms = [Term(source) for source in sides.SOURCES]
     history = Group(terms, lags=list(reversed(range(sides.FRAMES))), by="term", fill="repeat")
     joints = list(load_robot(robot_file).joints)
@@ -171,7 +195,7 @@ def _measure_in_namespace(folder: str) -> None:
 @functools.cache
 def _measurements() -> tuple[Figures, Figures]:
     with tempfile.TemporaryDirectory() as folder:
-        program = isolated([sys.executable, __file__, "--in-namespace", folder])
+        program = isolated([sys.executable, __file__, "--in-namespace", folder, *BRIEF_OPTION])
         results = json.loads(subprocess.run(program, stdout=subprocess.PIPE, check=True).stdout)
     return results["ours"], results["peer"]
 

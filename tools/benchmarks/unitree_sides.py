@@ -1,14 +1,17 @@
 """The two controllers that `unitree.py` measures, each as a program: `unitree_sides.py ours|peer FOLDER`.
 
 Each holds a pose and prints "holding PID", then runs its policy and prints "running". It stays in each of the two
-states for a little longer than MEASURE_S.
+states until it reads a line from its standard input.
 """
 
 import os
 import sys
+import threading
 import time
+from collections.abc import Callable
 from typing import Any
 
+import harness
 import numpy as np
 
 import rtcontrol
@@ -17,9 +20,7 @@ from rtcontrol_drivers.namespace import has_only_loopback
 JOINTS = 29
 FRAMES = 5
 SOURCES: tuple[Any, ...] = ("gyro", "gravity", "command", "joint_position", "joint_velocity", "last_action")
-MEASURE_S = 2.0
-STAY_S = MEASURE_S + 0.3
-SETTLE_S = 0.4
+SETTLE_S = harness.length(0.4, 0.1)
 SDK_PERIOD_S = 0.002  # The bindings' own thread sends the latest command this often.
 POLICY_PERIOD_S = 0.020037  # Slightly over 20 ms, so that the policy runs at every phase of the sending thread.
 
@@ -29,12 +30,12 @@ def ours(folder: str) -> None:
     files = {"policy": f"{folder}/policy.onnx", "log": f"{folder}/{os.getpid()}.mcap"}
     with rtcontrol.start(f"{folder}/robot.toml", backend="hardware", policy=files["policy"], log=files["log"]) as robot:
         robot.arm()
-        print("holding", robot._supervisor.process.pid, flush=True)
-        time.sleep(STAY_S)
+        print(f"holding {robot._supervisor.process.pid}", flush=True)
+        sys.stdin.readline()
         robot.run()
         time.sleep(SETTLE_S)
         print("running", flush=True)
-        time.sleep(STAY_S)
+        sys.stdin.readline()
         robot.stop()
 
 
@@ -50,20 +51,23 @@ def peer(folder: str) -> None:
     while not first.read_low_state().motor.temperature[0]:
         time.sleep(0.01)
 
+    def settle() -> None:
+        time.sleep(SETTLE_S)
+
     def exchange() -> None:
         state = first.read_low_state()
         _ = (state.motor.dq, state.imu.quat, state.imu.omega)
         command.q_target = state.motor.q
         first.write_low_command(command)
 
-    _repeat(exchange, SDK_PERIOD_S, SETTLE_S)
+    _repeat(exchange, SDK_PERIOD_S, settle)
     print("holding", os.getpid(), file=lines)
-    _repeat(exchange, SDK_PERIOD_S, STAY_S)
+    _repeat(exchange, SDK_PERIOD_S, sys.stdin.readline)
 
     # The bindings send at 500 Hz. A second instance whose thread is half a period behind makes that 1 kHz.
     while True:
         second = sdk.UnitreeInterface.create_g1("lo")
-        if 0.42 < (time.monotonic() - first_started_s) / SDK_PERIOD_S % 1 < 0.58:
+        if harness.BRIEF or 0.42 < (time.monotonic() - first_started_s) / SDK_PERIOD_S % 1 < 0.58:
             break
         del second
     policy = PeerPolicy(f"{folder}/policy.onnx")
@@ -73,9 +77,9 @@ def peer(folder: str) -> None:
         first.write_low_command(command)
         second.write_low_command(command)
 
-    _repeat(step, POLICY_PERIOD_S, SETTLE_S)
+    _repeat(step, POLICY_PERIOD_S, settle)
     print("running", file=lines)
-    _repeat(step, POLICY_PERIOD_S, STAY_S)
+    _repeat(step, POLICY_PERIOD_S, sys.stdin.readline)
     os._exit(0)  # The SDK can crash while it shuts down.
 
 
@@ -110,11 +114,20 @@ class PeerPolicy:
         return self._action[0].tolist()
 
 
-def _repeat(action: Any, period_s: float, seconds: float) -> None:
-    start_s = time.monotonic()
-    for count in range(1, round(seconds / period_s)):
+def _repeat(action: Callable[[], object], period_s: float, wait: Callable[[], object]) -> None:
+    """Call `action` once in each period, until `wait` has returned in another thread."""
+    ended = threading.Event()
+
+    def end_after_waiting() -> None:
+        wait()
+        ended.set()
+
+    threading.Thread(target=end_after_waiting).start()
+    due_s = time.monotonic()
+    while not ended.is_set():
         action()
-        time.sleep(max(start_s + count * period_s - time.monotonic(), 0))
+        due_s += period_s
+        time.sleep(max(due_s - time.monotonic(), 0))
 
 
 if __name__ == "__main__":
