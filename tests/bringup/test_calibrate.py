@@ -123,4 +123,4 @@ def test_a_robot_file_that_was_copied_without_its_model_gets_directions_from_its
     assert without("left_knee", 1) == "anticlockwise, seen from the robot's left"
     assert without("head_yaw", 1) == "towards larger angles"
     assert "head_pitch, head_yaw" in without.notice() and with_model.notice() is None
-    assert without.zero("left_knee").endswith("left_ankle is then straight below it")
+    assert without.zero("left_knee").startswith("left_ankle is then straight below it")

@@ -1,7 +1,6 @@
 """Describing angles and directions in words that a person can check on the robot."""
 
 import importlib.util
-import itertools
 import math
 from collections import Counter
 
@@ -65,18 +64,20 @@ class Directions:
         return f"{'anticlockwise' if direction * axis[nearest] > 0 else 'clockwise'}, seen from {SIDES[nearest]}"
 
     def zero(self, name: str) -> str:
-        """Describe the joint's zero by where the leg's next joint is then, if that is straight along an axis."""
-        for hinges in _own_hinges(self._robot):
-            for hinge, following in itertools.pairwise(hinges):
+        """Describe the joint's zero by where the next joint or the foot is then, if that is straight along an axis."""
+        for leg, hinges in zip(self._robot.legs.values(), _own_hinges(self._robot), strict=True):
+            points_m = {hinge.joint: np.array(hinge.at_m) for hinge in hinges}
+            points_m["the foot"] = np.mean([ball.at_m for ball in leg.sole], axis=0)
+            for hinge, following in zip(hinges, list(points_m)[1:], strict=False):
                 if hinge.joint != name:
                     continue
-                link_m = np.subtract(following.at_m, hinge.at_m)
+                link_m = points_m[following] - hinge.at_m
                 link_m -= (link_m @ hinge.direction) * np.array(hinge.direction)  # Only this part turns with the joint.
                 nearest = int(abs(link_m).argmax())
                 length_m = np.linalg.norm(link_m)
                 if length_m > SHORTEST_LINK_M and abs(link_m[nearest]) > length_m * math.cos(STRAIGHT_RAD):
                     way = WAYS[nearest][int(link_m[nearest] < 0)]
-                    return f"with the joints before it at 0 too, {following.joint} is then straight {way} it"
+                    return f"{following} is then straight {way} it, if the joints nearer the trunk are at 0 too"
         return "its angle in the robot's model when no joint is turned"
 
     def notice(self) -> str | None:
