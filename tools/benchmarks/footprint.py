@@ -98,6 +98,8 @@ def started(folder: Path) -> Iterator[tuple[int, Callable[[str], None]]]:
             wait_for("Enter")
             yield parent.pid, enter
         finally:
+            # Space makes the safe stop. A robot that still stood would wait a minute for someone to support it.
+            os.write(keyboard, b" ")
             parent.send_signal(signal.SIGTERM)
             parent.communicate()
             os.close(keyboard)
