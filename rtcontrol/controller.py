@@ -22,7 +22,7 @@ from rtcontrol.policy.network import Network
 from rtcontrol.policy.observe import Observer
 from rtcontrol.policy.steer import PolicyClock, Steering
 from rtcontrol.policy.tuning import Tuning
-from rtcontrol.robot.schema import Robot
+from rtcontrol.robot.schema import FEET_TO_STAND, Robot
 from rtcontrol.signals import ControllerSignals, Signals
 from rtcontrol.state import Mask
 
@@ -112,9 +112,9 @@ class Controller:
         if self.observer:
             self._observe_stages.append(self.observer.step)
         network_stages = [self.network.step] if self.network else []
-        self.easing = Easing(signals, self.goals, dt_s) if contract.scan else None
-        easing_stages = [self.easing.step] if self.easing else []
-        self._stages = (*self._observe_stages, *network_stages, self.act, *easing_stages)
+        self._stages = (*self._observe_stages, *network_stages, self.act)
+        may_ease = self.network and not self.player and (contract.scan or len(robot.feet) >= FEET_TO_STAND)
+        self.easing = Easing(signals, self.goals, dt_s) if may_ease else None
         self.reset()
 
     @property
@@ -186,10 +186,16 @@ class Controller:
             self.observer.reset(which)
         self._actor.reset(which)
         if self.easing:
-            self.easing.reset()
+            self._stages = tuple(stage for stage in self._stages if stage is not self.easing.step)
         if self.network:
             self.network.reset()
         self.make_step_due()
+
+    def start_easing(self) -> float:
+        """Draw the policy into its default pose, from now until the next reset. Returns how many seconds that takes."""
+        assert self.easing
+        self._stages += (self.easing.step,)
+        return self.easing.start()
 
     def retune(self, tuning: Tuning) -> None:
         """Apply a tuning in place of the last one. The new gains are written to `goals`, for the guard to read."""

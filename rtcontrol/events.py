@@ -31,9 +31,11 @@ class Code(StrEnum):
     SWITCHED = auto()
     BALANCING = auto()
     BALANCING_ON_SCAN = auto()
+    BALANCING_IN_OWN_STANCE = auto()
     UNEVEN_GROUND = auto()
     SCAN_LOST = auto()
     COMMAND_EXPIRED = auto()
+    LOWERING_SOON = auto()
     PARKING = auto()
     AWAITING_SUPPORT = auto()
     SUPPORTED = auto()
@@ -118,9 +120,14 @@ TEXTS = {
     Code.SWITCHED: "Switched to {controller}.",
     Code.BALANCING: "This robot is not known to stand on a fixed pose, so its controller goes on balancing it.",
     Code.BALANCING_ON_SCAN: "A fixed pose may fall on rough ground, so the controller goes on balancing the robot.",
+    Code.BALANCING_IN_OWN_STANCE: "The policy stands far from its default pose, so it goes on balancing the robot.",
     Code.UNEVEN_GROUND: "The height scan does not show level ground under the feet.",
     Code.SCAN_LOST: "Halted, on the last scan: {cause} Running again needs a fresh scan, and your request.",
     Code.COMMAND_EXPIRED: "No fresh command.",
+    Code.LOWERING_SOON: (
+        "No fresh command, and this robot can neither halt nor stand. Steer to go on, or support it: "
+        "it is lowered in {seconds:g} s."
+    ),
     Code.PARKING: "Parking: {cause}",
     Code.AWAITING_SUPPORT: (
         f"This robot cannot be lowered safely. Support it, then {_CONFIRM}. "

@@ -48,7 +48,7 @@ class Phase(IntEnum):
 
     MANUAL = 21  # The robot hangs, and its joints follow the operator's targets.
 
-    PARK_EASING = 22  # A policy with a height scan goes on balancing while its targets fade into the standing pose.
+    PARK_EASING = 22  # The policy goes on balancing while it is drawn from its own stance into the standing pose.
 
 
 class Behaviour(NamedTuple):
@@ -124,10 +124,11 @@ class Condition(Enum):
     ALWAYS = auto()
     MUST_BALANCE = auto()  # The robot is not known to stay up when it holds its standing pose.
     CAN_HALT = auto()  # The controller can keep the robot on the spot.
-    BALANCES_ON_SCAN = auto()  # The controller observes a height scan, and can keep the robot on the spot.
+    # The policy can keep the robot on the spot, and a blend from its stance to the standing pose might topple the
+    # robot: the policy observes a height scan, or it stands far from that pose.
+    NEEDS_EASING = auto()
     # For a run with a height scan. Ground counts as uneven unless a fresh scan shows that it is level.
     ON_UNEVEN_GROUND = auto()  # The ground is uneven, and the controller can keep the robot on the spot.
-    CAN_EASE_HERE = auto()  # BALANCES_ON_SCAN holds, the ground is level, and the robot can stand on a fixed pose.
     CAN_BE_LOWERED = auto()  # The robot has a rest pose, or is supported.
     IS_SUPPORTED = auto()
     HAS_SERVOS = auto()  # The robot has position servos, which can hold a pose by themselves.
@@ -163,8 +164,9 @@ TRANSITIONS = (
     Transition(Trigger.HALT, (Phase.RUNNING,), Phase.SLOWING),
     Transition(Trigger.TIME_UP, (Phase.SLOWING,), Phase.BALANCING, Condition.MUST_BALANCE),
     Transition(Trigger.TIME_UP, (Phase.SLOWING,), Phase.BALANCING, Condition.ON_UNEVEN_GROUND),
-    Transition(Trigger.TIME_UP, (Phase.SLOWING,), Phase.BALANCING, Condition.BALANCES_ON_SCAN),
+    Transition(Trigger.TIME_UP, (Phase.SLOWING,), Phase.BALANCING, Condition.NEEDS_EASING),
     Transition(Trigger.TIME_UP, (Phase.SLOWING,), Phase.STANDING),
+    Transition(Trigger.COMMAND_EXPIRED, (Phase.RUNNING,), Phase.LOWERING, Condition.MUST_BALANCE),
     Transition(Trigger.COMMAND_EXPIRED, (Phase.RUNNING,), Phase.STANDING),
     # Losing the height scan. The controller goes on with the last one.
     Transition(Trigger.SCAN_LOST, (Phase.RUNNING, Phase.SLOWING), Phase.BALANCING, Condition.CAN_HALT),
@@ -185,14 +187,16 @@ TRANSITIONS = (
     # Parking.
     Transition(Trigger.PARK, (Phase.RUNNING, Phase.SLOWING, Phase.CLIP_SLOWING), Phase.PARK_SLOWING),
     Transition(Trigger.PARK, (Phase.BALANCING,), Phase.LOWERING, Condition.IS_SUPPORTED),
-    Transition(Trigger.PARK, (Phase.BALANCING,), Phase.PARK_EASING, Condition.CAN_EASE_HERE),
-    Transition(Trigger.PARK, (Phase.BALANCING,), Phase.PARK_BALANCING),
+    Transition(Trigger.PARK, (Phase.BALANCING,), Phase.PARK_BALANCING, Condition.MUST_BALANCE),
+    Transition(Trigger.PARK, (Phase.BALANCING,), Phase.PARK_BALANCING, Condition.ON_UNEVEN_GROUND),
+    Transition(Trigger.PARK, (Phase.BALANCING,), Phase.PARK_EASING, Condition.NEEDS_EASING),
+    Transition(Trigger.PARK, (Phase.BALANCING,), Phase.PARK_STANDING),
     Transition(Trigger.PARK, (Phase.RISING, Phase.HOLDING), Phase.LOWERING, Condition.CAN_BE_LOWERED),
     Transition(Trigger.PARK, (Phase.RISING, Phase.STANDING), Phase.PARK_STANDING),
     Transition(Trigger.PARK, (Phase.HOLDING,), Phase.PARK_HOLDING),
     Transition(Trigger.TIME_UP, (Phase.PARK_SLOWING,), Phase.PARK_BALANCING, Condition.MUST_BALANCE),
     Transition(Trigger.TIME_UP, (Phase.PARK_SLOWING,), Phase.PARK_BALANCING, Condition.ON_UNEVEN_GROUND),
-    Transition(Trigger.TIME_UP, (Phase.PARK_SLOWING,), Phase.PARK_EASING, Condition.BALANCES_ON_SCAN),
+    Transition(Trigger.TIME_UP, (Phase.PARK_SLOWING,), Phase.PARK_EASING, Condition.NEEDS_EASING),
     Transition(Trigger.TIME_UP, (Phase.PARK_SLOWING, Phase.PARK_EASING), Phase.PARK_STANDING),
     Transition(Trigger.TIME_UP, (Phase.PARK_STANDING,), Phase.LOWERING, Condition.CAN_BE_LOWERED),
     Transition(Trigger.TIME_UP, (Phase.PARK_STANDING,), Phase.PARK_HOLDING),

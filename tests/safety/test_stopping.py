@@ -1,5 +1,7 @@
 """Halting, parking and clearing a fault never drop a healthy robot, and nothing goes round the checks."""
 
+import itertools
+
 import numpy as np
 import pytest
 from bench import BARE, MOTOR, SERVO, Bench, echo_policy, linear_policy
@@ -204,3 +206,67 @@ def test_a_halted_biped_is_not_switched_to_a_pose_in_which_it_may_fall(echo):
     bench.wait(1, Request.RUN)
     bench.loop.switch(1)
     assert bench.wait(1)["tick"]["controller"][-1] == 1
+
+
+FOUR_FEET = ["left_front", "right_front", "left_hind", "right_hind"]
+
+
+def phases_of(records):
+    return [Phase(phase) for phase, _ in itertools.groupby(records["tick"]["phase"])]
+
+
+@pytest.mark.parametrize(("stance_rad", "halted"), [(0.1, Phase.HOLDING), (0.3, Phase.BALANCING)])
+def test_a_quadruped_whose_policy_stands_far_from_its_default_pose_goes_on_balancing(stance_rad, halted):
+    bench = Bench(echo_policy(action={"offset": stance_rad}), feet=FOUR_FEET).reach(Mode.RUNNING)
+    assert bench.wait(10, Request.HOLD)["tick"]["phase"][-1] == halted
+    assert (Code.BALANCING_IN_OWN_STANCE in codes(bench)) == (halted == Phase.BALANCING)
+
+
+@pytest.mark.parametrize("halts_first", [False, True])
+def test_such_a_quadruped_is_eased_into_the_standing_pose_and_parks_with_no_support(halts_first):
+    bench = Bench(echo_policy(action={"offset": 0.3}), feet=FOUR_FEET).reach(Mode.RUNNING)
+    if halts_first:
+        bench.wait(2, Request.HOLD)
+    records = bench.wait(20, Request.PARK)
+    assert phases_of(records)[-5:] == [
+        Phase.PARK_EASING,
+        Phase.PARK_STANDING,
+        Phase.LOWERING,
+        Phase.SETTLING,
+        Phase.OFF,
+    ]
+    eased = records["joint_command"]["position"][records["tick"]["phase"] == Phase.PARK_EASING]
+    np.testing.assert_allclose(eased[[0, -1]], [[0.8] * 3, [0.5] * 3], atol=0.01)
+    assert abs(np.diff(eased, axis=0)).max() < 0.01
+    bench.wait(3, Request.ARM)
+    assert bench.wait(1, Request.RUN)["joint"]["target"] == pytest.approx(0.8)  # The next run is not eased.
+
+
+def unsteered_policy():
+    return linear_policy({"joints": ["motor"], "observation": [{"terms": [{"source": "gravity"}]}]}, [[0, 0, 0]])
+
+
+def test_a_robot_that_can_neither_halt_nor_stand_is_lowered_ten_seconds_after_its_operator_falls_silent():
+    bench = Bench(unsteered_policy(), stands=False).reach(Mode.RUNNING)
+    for silent_s in (8, 8):  # Each command cancels the countdown.
+        bench.loop.steer([], bench.time_ns)
+        assert phases_of(bench.wait(silent_s)) == [Phase.RUNNING]
+    assert codes(bench).count(Code.LOWERING_SOON) == 2 and "it is lowered in 10 s" in bench.notes[-1]
+    bench.loop.steer([], bench.time_ns)
+    records = bench.wait(15)
+    assert phases_of(records) == [Phase.RUNNING, Phase.LOWERING, Phase.SETTLING, Phase.OFF]
+    assert (records["tick"]["phase"] == Phase.RUNNING).sum() / 100 == pytest.approx(10.5, abs=0.02)
+
+
+def test_a_switch_to_such_a_controller_long_after_the_last_command_gets_the_whole_countdown(echo):
+    bench = Bench(echo, others=[unsteered_policy()], stands=False).reach(Mode.RUNNING)
+    bench.loop.steer([], bench.time_ns)
+    bench.wait(12)
+    bench.loop.switch(1)
+    assert (bench.wait(11)["tick"]["phase"] == Phase.RUNNING).sum() / 100 == pytest.approx(10, abs=0.02)
+
+
+def test_parking_such_a_robot_waits_only_ten_seconds_for_support():
+    bench = Bench(unsteered_policy(), stands=False).reach(Mode.RUNNING)
+    waiting = bench.wait(15, Request.QUIT)["tick"]["phase"] == Phase.PARK_BALANCING
+    assert waiting.sum() / 100 == pytest.approx(10, abs=0.02) and bench.modes.finished

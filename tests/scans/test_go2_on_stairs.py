@@ -6,16 +6,19 @@ The judge reads MuJoCo's true state. With RTCONTROL_FULL_STOPS=1, each test has 
 import os
 
 import numpy as np
+import onnx
 import pytest
-from msgspec.structs import force_setattr
+from msgspec.structs import force_setattr, replace
 
 from rtcontrol.events import Code, Event
+from rtcontrol.policy.contract import Term
 from rtcontrol.policy.file import load_policy
 from rtcontrol.runtime.session import Session
 from rtcontrol.safety.phases import Phase
 from rtcontrol.settings import Settings
 from rtcontrol.sim.rays import SimulatedScan
 from rtcontrol.state import Mode, Request
+from rtcontrol_tools.export.package import package
 
 FULL = bool(os.environ.get("RTCONTROL_FULL_STOPS"))
 SEEDS = range(10) if FULL else [1]
@@ -120,10 +123,24 @@ def test_it_stays_up_wherever_it_is_halted(go2, place_m, how):
     assert codes.count(Code.SCAN_LOST) == (how == "lost scan")
 
 
+@pytest.fixture(scope="module")
+def blind_policy(go2, tmp_path_factory):
+    """The same network with a constant in place of its scan. It too stands with its feet close together."""
+    contract = load_policy(go2[1]).contract
+    *terms, scan = contract.observation[0].terms
+    level_ground = Term("constant", values=[0.36 - scan.offset] * scan.grid.size)
+    contract = replace(contract, observation=[replace(contract.observation[0], terms=[*terms, level_ground])])
+    path = tmp_path_factory.mktemp("blind") / "blind.onnx"
+    path.write_bytes(package(onnx.load(go2[1]), contract, "blind").content)
+    return str(path)
+
+
+@pytest.mark.parametrize("blind", [False, True])
 @pytest.mark.parametrize("randomize", [False, True] if FULL else [True])
 @pytest.mark.parametrize("seed", SEEDS)
-def test_the_drafted_robot_halts_and_parks_on_level_ground(go2, seed, randomize):
+def test_the_drafted_robot_halts_and_parks_on_level_ground(go2, blind_policy, seed, randomize, blind):
     _, policy, robot = go2
+    policy = blind_policy if blind else policy
     walk_s = 0.6 + 0.4 * np.random.default_rng(seed).random()  # It stays short of the stairs.
     climbs_m_s = []
 
@@ -138,7 +155,7 @@ def test_the_drafted_robot_halts_and_parks_on_level_ground(go2, seed, randomize)
             loop.ask(Request.HOLD)
             yield from wait(session, 3)
         loop.ask(Request.PARK)
-        yield from until(session, lambda: loop.modes.mode == Mode.LOWERING)
+        yield from until(session, lambda: loop.modes.mode == Mode.HOLDING)
         for _ in until(session, lambda: loop.modes.mode == Mode.OFF):
             climbs_m_s.append(world.base_velocity[0, 2])
             yield

@@ -131,7 +131,7 @@ def test_a_halt_balances_and_only_level_ground_under_the_feet_is_parked_on(scan_
     program.go(0.1, heights, Request.START)
     assert program.go(3, heights, Request.HOLD) == Phase.BALANCING
     program.go(0.1, heights, Request.RUN)
-    assert program.go(8, heights, Request.PARK) == (Phase.LOWERING if is_level else Phase.PARK_BALANCING)
+    assert program.go(11, heights, Request.PARK) == (Phase.LOWERING if is_level else Phase.PARK_BALANCING)
 
 
 def test_two_policies_must_share_a_grid(cli, scan_policy):

@@ -13,8 +13,9 @@ from rtcontrol.log.writer import Recorder
 from rtcontrol.loop.mailbox import Mailbox
 from rtcontrol.runtime.rerun import Rerun
 from rtcontrol.safety import guard
+from rtcontrol.safety.coupled import CoupledGuard
 from rtcontrol.safety.guard import Guard
-from rtcontrol.safety.modes import Modes
+from rtcontrol.safety.moves import Moves
 from rtcontrol.state import Drive, Mode, Request
 from rtcontrol_drivers.dynamixel.driver import Servos
 
@@ -112,7 +113,7 @@ def arm_when_cleared(right, self, request):
 
 
 def stop_for(cause):
-    return Modes, "_blend_s", lambda right, self, seconds: self.stop(cause) or 1
+    return Moves, "start_controller", lambda right, self, blend: self._situation.stop(cause)
 
 
 def drop_events(right, self, item):
@@ -162,3 +163,48 @@ def test_the_judge_finds_a_bug_just_beyond_each_allowance(robots, bug, monkeypat
     monkeypatch.setattr(owner, function, lambda *arguments, **keys: wrong(right, *arguments, **keys))
     runs = (SoakRun(seed, tmp_path / f"{seed}.mcap", **robots[name]).play() for seed in range(40))
     assert any(words in found for run in runs for found in judge(run))
+
+
+def pushed_while_rising(robot, log, speed_rad_s):
+    """A run whose only mishap is one push on the knee, which shares two motors with the ankle."""
+    run = SoakRun(0, log, **robot)
+    run.mishaps.strike = nothing
+    run._end = lambda: run.requests.extend([Request.STOP, Request.QUIT])
+
+    def push_in_mid_ramp():
+        rising_s = [at_s for at_s, mode, _ in run.reported if mode == Mode.RISING]
+        if rising_s and run.now_s > rising_s[0] + 1:
+            run.world.qvel[0, 0] -= speed_rad_s
+        else:
+            run.at(run.now_s + 0.05, push_in_mid_ramp)
+
+    run.at(0, push_in_mid_ramp)
+    return run.play()
+
+
+@pytest.mark.parametrize(
+    ("push_rad_s", "extra_drag_rad", "is_bug"),
+    [
+        pytest.param(4.0, 0.0, False, id="a joint at its torque limit drags both motors' targets"),
+        pytest.param(4.0, 0.3, True, id="it drags them farther than its damping accounts for"),
+        pytest.param(2.0, 0.04, True, id="a joint within its torque limit drags them"),
+    ],
+)
+def test_shared_motors_may_be_dragged_only_by_a_joint_at_its_limit(
+    robots, push_rad_s, extra_drag_rad, is_bug, monkeypatch, tmp_path
+):
+    right = CoupledGuard.__init__
+
+    def build(self, robot, signals, settings, follow, halt):
+        def follow_and_drag():
+            result = follow()
+            if signals.joint["velocity"][0, 0] < -1:
+                signals.joint_command["position"][0, 0] -= extra_drag_rad
+            return result
+
+        right(self, robot, signals, settings, follow_and_drag, halt)
+
+    monkeypatch.setattr(CoupledGuard, "__init__", build)
+    run = pushed_while_rising(robots["can-RS02-coupled"], tmp_path / "run.mcap", push_rad_s)
+    found = judge(run)
+    assert any("jumps on a ramp" in words for words in found) if is_bug else found == []

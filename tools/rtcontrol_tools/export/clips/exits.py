@@ -27,7 +27,8 @@ from rtcontrol.policy.clip import Exits, longest_wait_s
 from rtcontrol.policy.file import load_policy
 from rtcontrol.runtime.loading import robot_or_model
 from rtcontrol.runtime.session import Session
-from rtcontrol.safety.modes import SLOW_S, switch_blend_s
+from rtcontrol.safety.modes import SLOW_S
+from rtcontrol.safety.moves import switch_blend_s
 from rtcontrol.safety.phases import Phase
 from rtcontrol.settings import Settings
 from rtcontrol.sim.measures import FALLEN_HEIGHT_SHARE
