@@ -253,3 +253,13 @@ def test_a_velocity_target_keeps_to_a_motors_torque():
     legs.put(np.zeros((1, 2)))
     legs.follow([[2, 1]])
     assert abs(legs.motor_torques()).max() == pytest.approx(0.1)
+
+
+def test_a_joint_at_its_torque_limit_takes_a_cut_at_both_motors_though_neither_is_at_its_own():
+    """The joints' torques fix the motors' torques, so nothing else keeps the limit and spares the other joint."""
+    legs = Legs("pd", DIFFERENTIAL)
+    legs.put(np.zeros(2), [-4, 0])  # A push on pitch, which damping opposes with 8 of its 9 N m.
+    legs.follow([0.1, 0])  # The spring would add 4 N m.
+    assert legs.motor_torques()[0] @ legs.matrix == pytest.approx([9, 0])
+    assert legs.motor_torques()[0] == pytest.approx([4.5, 4.5])  # Each motor may give 9 N m.
+    assert legs.motor_targets()[0] == pytest.approx([1 / 2 / 12.5] * 2)  # Without the limit, 4 / 2 / 12.5.

@@ -5,7 +5,7 @@ plants a bug just beyond it.
 """
 
 import numpy as np
-from soak.trace import Trace, previous
+from soak.trace import TORQUE_RESOLUTION, Trace, previous
 
 from rtcontrol.events import Code
 from rtcontrol.log.reader import Log
@@ -13,7 +13,6 @@ from rtcontrol.runtime.replay import replay
 from rtcontrol.state import Drive, Mode
 
 RESOLUTION_RAD = 0.01  # One count of the coarsest servo's reading, and one of its target.
-TORQUE_RESOLUTION = 0.03  # As a share of the torque limit.
 ENABLING_S = 0.3  # From the arming tick until every actuator is on.
 STARTING_S = 0.1  # For this long after arming, a torque-only actuator is checked for a jump in torque.
 FREEZE_RAD = 0.1  # The manual lets a stop draw a servo's target to within this distance of its joint.
@@ -63,7 +62,7 @@ def breaches(t):
     # At its torque or speed limit, a joint drags its target along, which also makes up for changes in the damping.
     at_torque_limit = t.recent(abs(t.exerted) > (1 - TORQUE_RESOLUTION) * t.max_torque, np.any)
     limited = ~t.is_servo & (at_torque_limit | (t.top_speed > t.max_speed))
-    dragged = limited * (travel + t.damping / t.file_kp)
+    dragged = np.maximum(limited * (travel + t.damping / t.file_kp), t.dragged_by_joints)
     ramping = (t.mode == Mode.RISING) | (t.mode == Mode.LOWERING)
     ramp_step = RAMP_RAD_S * t.coupling * waited_s + RESOLUTION_RAD + dragged
     yield "jumps on a ramp", steered & ramping & (step > ramp_step)

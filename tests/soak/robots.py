@@ -24,10 +24,12 @@ from rtcontrol_tools.export.package import package
 
 EXAMPLES = Path(__file__).parents[2] / "docs" / "examples"
 COUPLED = ("can-RS02", "can-DM4310", "dynamixel-2")  # One of each actuator type.
-TRACKING = ("unitree-g1", "feetech")
+TRACKING = ("unitree-g1", "feetech", "can-RS02", "can-DM4310", "ethercat-position", "teensy-dynamixel")
+MANUAL = ("unitree-g1", "can-DM4310", "dynamixel-1", "ethercat-position", "can-RS02-coupled")
 DIFFERENTIAL = {"ankle": {"joints": ["ankle", "knee"], "matrix": [[1, 1], [1, -1]], "limits_rad": [[-2.2, 2.2]] * 2}}
 SWITCH = {"switch": {"device": "switches", "pins": [4], "geoms": ["base"]}}
 OBSERVES_COMMAND = [{"terms": [{"source": "command"}]}]
+SCAN = {"source": "height_scan", "grid": {"x_m": [-0.2, 0.2], "y_m": [-0.2, 0.2], "points": [3, 3], "fastest": "x"}}
 CLIP_FRAMES = 50  # One second.
 
 
@@ -41,6 +43,9 @@ def line_up(folder):
         robots[model.stem] = {"robot": str(model.with_suffix(".toml"))}
     robots["drafted-dog"] = drafted(folder / "dog.urdf", dog())
     robots["drafted-biped"] = drafted(folder / "biped.urdf", biped())
+    # These two are eased into the standing pose when they park.
+    robots["drafted-dog-crouching"] = with_policy(robots["drafted-dog"], folder / "crouching.onnx", crouch_rad=0.2)
+    robots["drafted-dog-scanning"] = with_policy(robots["drafted-dog"], folder / "scanning.onnx", scan=True)
     return robots
 
 
@@ -50,6 +55,11 @@ def benches(folder):
     for name, pose in (("near", 0.0), ("far", 1.0)):
         contract = {"joints": list(JOINTS), "observation": OBSERVES_COMMAND, "default": [pose] * 3}
         policies[name] = linear_policy(contract, 4 * np.eye(3))
+    # As an exported policy does, this one gets the torque of the part of its target that lies past a limit.
+    pushing = {"joints": list(JOINTS), "observation": OBSERVES_COMMAND, "default": [0.0] * 3}
+    policies["pushing"] = linear_policy(pushing | {"action": {"past_limits": True}}, 4 * np.eye(3))
+    unsteered = {"joints": list(JOINTS), "observation": [{"terms": [{"source": "joint_position"}]}]}
+    policies["unsteered"] = linear_policy(unsteered, np.roll(np.eye(3), 1, axis=0))
     policies["clip"] = clip_policy(policies["near"])
     for name, policy in policies.items():
         (folder / f"{name}.onnx").write_bytes(policy.content)
@@ -58,6 +68,10 @@ def benches(folder):
     variants = [(name, rig, {}, "far") for name, rig in rigs.items()]
     variants += [(f"{name}-coupled", rigs[name], DIFFERENTIAL, "far") for name in COUPLED]
     variants += [(f"{name}-tracking", rigs[name], {}, "clip") for name in TRACKING]
+    variants += [("can-RS02-coupled-tracking", rigs["can-RS02"], DIFFERENTIAL, "clip")]
+    variants += [("dynamixel-2-unsteered", rigs["dynamixel-2"], {}, "unsteered")]
+    variants += [("can-DM4310-pushing", rigs["can-DM4310"], {}, "pushing")]
+    variants += [("can-RS02-coupled-pushing", rigs["can-RS02"], DIFFERENTIAL, "pushing")]
     imus = itertools.cycle(EVERY_IMU.values())
     robots = {}
     for name, rig, couplings, second_policy in variants:
@@ -66,9 +80,13 @@ def benches(folder):
         imu = next(imu for imu in imus if rig.drive != "torque" or imu["driver"] not in ("bno055", "mpu6050"))
         devices = {"bus": rig.device, "imu": None if rig.imu else imu, "switches": {"driver": "gpio"}}
         keys = {"devices": devices, "inputs": SWITCH, "policy": "../near.onnx", "forward_m_s": 1.0}
+        if second_policy in ("unsteered", "pushing"):  # These come first. The unsteered robot cannot halt or stand.
+            keys["policy"] = f"../{second_policy}.onnx"
+            keys |= {"stands": False} if second_policy == "unsteered" else {}
+            second_policy = "near"
         path = robot_file(folder / name, rig, **keys, couplings=couplings)
         robots[name] = {"robot": str(path), "also": (str(folder / f"{second_policy}.onnx"),)}
-    return robots
+    return robots | {f"{name}-manual": {"robot": robots[name]["robot"], "manual": True} for name in MANUAL}
 
 
 def clip_policy(walker):
@@ -97,7 +115,20 @@ def drafted(path, urdf):
     robot["every_joint"]["device"] = "bus"
     for number, joint in enumerate(robot["joints"].values(), 1):
         joint["id"] = number
-    default = [joint["stand_rad"] for joint in robot["joints"].values()]
-    contract = {"joints": list(robot["joints"]), "observation": OBSERVES_COMMAND, "default": default}
-    path.with_suffix(".onnx").write_bytes(linear_policy(contract, np.full((len(default), 3), 0.05)).content)
-    return {"robot": str(write_robot(path.with_suffix(".toml"), robot)), "policy": str(path.with_suffix(".onnx"))}
+    return with_policy({"robot": str(write_robot(path.with_suffix(".toml"), robot))}, path.with_suffix(".onnx"))
+
+
+def with_policy(settings, path, crouch_rad=0.0, scan=False):
+    """Give a robot a swaying policy, whose stance is `crouch_rad` from its default pose on the way to the rest pose."""
+    joints = load_robot(settings["robot"]).joints
+    default = [joint.stand_rad for joint in joints.values()]
+    contract = {"joints": list(joints), "observation": OBSERVES_COMMAND, "default": default}
+    weight = np.full((len(joints), 3), 0.05)
+    if crouch_rad:
+        travel = np.array([joint.rest_rad for joint in joints.values()]) - default
+        contract["action"] = {"offset": (crouch_rad * travel / abs(travel).max()).tolist()}
+    if scan:
+        contract["observation"] = [{"terms": [{"source": "command"}, SCAN | {"clip": 1, "missed": -1}]}]
+        weight = np.pad(weight, [(0, 0), (0, 9)])
+    path.write_bytes(linear_policy(contract, weight).content)
+    return {"robot": settings["robot"], "policy": str(path)}

@@ -5,6 +5,7 @@ import itertools
 import random
 from unittest import mock
 
+import numpy as np
 from soak.mishaps import Killed, Mishaps
 
 from rtcontrol.events import Event
@@ -12,14 +13,18 @@ from rtcontrol.log.writer import Recorder
 from rtcontrol.loop.tuner import declare_tuning
 from rtcontrol.policy.tuning import PARAMETERS, Tuning
 from rtcontrol.runtime.session import Session
-from rtcontrol.safety.phases import AWAITING_SUPPORT
+from rtcontrol.safety.phases import AWAITING_SUPPORT, Phase
 from rtcontrol.settings import Settings
 from rtcontrol.state import Mode, Request
 from rtcontrol_drivers.faults import FaultInjector
 
 RUNNING_BY_S = 2.4
 LONGEST_S = 60  # A run that has not ended by then never will.
+# The judge counts the last manual command before a park as part of lowering, so sweeps keep to lowering's speed.
+SWEEP_RAD_S = 1.4
 CHOOSE_CLIP = "CHOOSE_CLIP"  # A request to switch to the last controller.
+# From a walk, and from a halt. Each request comes with its delay in seconds.
+WAYS_TO_PARK = [[(0.3, Request.PARK)], [(0.3, Request.HOLD), (1.52, Request.PARK)]]
 NEXT_REQUEST = {Mode.OFF: Request.ARM, Mode.HOLDING: Request.RUN, Mode.FAULT: Request.ACKNOWLEDGE}
 
 
@@ -42,6 +47,7 @@ class SoakRun(Session):
         self._seen = None
         self._next_request_s = 0.0
         self._steer_s = 0.0
+        self._sweep_end_s = 0.0
         self._calm_s = 0.0
         injectors = {}
         make = FaultInjector.of
@@ -67,7 +73,14 @@ class SoakRun(Session):
         self._calm_s = self.now_s + draw.choice([0, RUNNING_BY_S, RUNNING_BY_S])
         if self.loop.controllers[-1].player:
             self._calm_s = self.now_s + RUNNING_BY_S + draw.uniform(1, 2.5)
-        if draw.random() < 0.35:
+        if self.settings.manual:
+            self._calm_s += draw.uniform(0, 1.5)
+        if self._parks_by_easing():
+            for delay_s, request in draw.choice(WAYS_TO_PARK):
+                self._calm_s = max(self._calm_s, self.now_s + RUNNING_BY_S) + delay_s
+                self.at(self._calm_s, lambda request=request: self.requests.append(request))
+            self._calm_s += draw.choice([0.1, 1.5, 1.5, 2.5, 9.0])
+        elif draw.random() < 0.35:
             request = draw.choice([Request.PARK, Request.PARK, Request.HOLD])
             self.at(self._calm_s + 0.3, lambda: self.requests.append(request))
             self._calm_s += draw.uniform(0.3, 2.3)
@@ -88,6 +101,10 @@ class SoakRun(Session):
             self.ended_s = self.now_s
         self.mishaps.pass_time(0 if self.killed else 3 * self.timeout_s)
         return self
+
+    def _parks_by_easing(self):
+        contract = self.controller.contract
+        return bool(self.controller.easing and (contract.scan or contract.action.offset))
 
     def _connect(self, signals):
         super()._connect(signals)
@@ -150,9 +167,21 @@ class SoakRun(Session):
             loop.steer([draw.uniform(-1, 1) * self.robot.forward_m_s for _ in range(3)], now_ns)
             if draw.random() < 0.2:
                 loop.mailbox.tune(Tuning(*(draw.choice([each.low, each.high]) for each in PARAMETERS.values())))
+        if loop.modes.phase == Phase.MANUAL and now_s >= self._sweep_end_s:
+            self._sweep()
+        if loop.modes.phase == Phase.CLIP_SLOWING and now_s < self._calm_s:
+            loop.steer([], now_ns)  # A pause in the commands would call the clip off.
         if self.requests and not loop.mailbox.pending:
             self._ask(self.requests.pop(0))
         return True
+
+    def _sweep(self):
+        """Under manual control, move the targets to a pose that may lie past the limits."""
+        start = self.signals.joint["target"][0]
+        end = np.array([self.random.uniform(-2, 2) for _ in start])
+        seconds = abs(end - start).max() / SWEEP_RAD_S
+        self.loop.queue_targets(np.linspace(start, end, 2 + int(seconds * self.robot.rate_hz)))
+        self._sweep_end_s = self.now_s + seconds + 0.3
 
     def _ask(self, request):
         draw = self.random

@@ -8,6 +8,7 @@ from rtcontrol.state import JOINT_COMMAND, READING, Drive, Mode
 
 # A command is computed in the next tick, may pass through a board with a cycle of its own, and may be lost once.
 LATENCY_PERIODS = 4
+TORQUE_RESOLUTION = 0.03  # As a share of the torque limit.
 NO_WATCHDOG = ("'model': 'AK", "'driver': 'unitree'")  # What the tables of CubeMars motors and Unitree robots say.
 
 
@@ -67,6 +68,8 @@ class Trace:
         self.active_torque = np.maximum(abs(self.torque) - self.is_torque_only * self.damping, 0)
         self.error = np.maximum(self.lowest - self.target, self.target - self.highest)  # From the recent angles.
 
+        self.dragged_by_joints = self._dragged_by_joints(robot, state["velocity"] / ratio) if robot.couplings else 0.0
+
         self.cut_off = np.zeros_like(self.on)  # Whether no command could reach the actuator.
         for from_s, until_s, which in run.mishaps.cuts:
             self.cut_off |= self.between(from_s, until_s + self.watchdog_s) & which
@@ -76,6 +79,23 @@ class Trace:
         reported = np.array([(0, Mode.OFF, Drive.OFF), *run.reported])
         latest = np.searchsorted(reported[:, 0], self.time, "right") - 1
         _, self.mode, self.drive = reported[latest].transpose(2, 0, 1)  # As the loop reported them.
+
+    def _dragged_by_joints(self, robot, velocity):
+        """How far each shared motor's target may be dragged by those of its joints that are at a limit.
+
+        A joint's torque is a sum over its motors, so it can reach its limit while no motor has reached its own.
+        Keeping to that limit, and leaving the other joints' torques alone, takes a change at each of those motors.
+        """
+        matrix = motor_matrix(robot)
+        to_joints = np.linalg.inv(matrix).T
+        joints = robot.joints.values()
+        max_torque, max_speed, kp, kd = np.array([(j.max_torque_nm, j.max_speed_rad_s, j.kp, j.kd) for j in joints]).T
+        top_speed = self.recent(abs(velocity @ to_joints), np.max)
+        at_torque_limit = self.recent(abs(self.exerted @ matrix) > (1 - TORQUE_RESOLUTION) * max_torque, np.any)
+        is_shared = (matrix != np.eye(len(matrix))).any(axis=0)
+        limited = is_shared & ~self.is_servo & (at_torque_limit | (top_speed > max_speed))
+        travel = self.recent(self.angle @ to_joints, np.ptp)
+        return np.where(limited, travel + kd * top_speed / kp, 0) @ abs(matrix).T
 
     def between(self, from_s, until_s):
         return (from_s <= self.time) & (self.time <= until_s)
