@@ -11,17 +11,29 @@ critic's value, R the return, and H the entropy of the actions' Gaussian.
 
 from typing import Any, NamedTuple
 
+import numpy as np
 import torch
 from stable_baselines3.common.type_aliases import RolloutBufferSamples
 from torch import Tensor, nn
 
 from rtcontrol_tools.train.gaussian import WalkPolicy, log_density
 
+aten = torch.ops.aten
+
+
+def _tanh_in_place(values: Tensor) -> Tensor:
+    """Apply tanh. On a CPU, NumPy's can be ten times as fast as torch's."""
+    if not values.is_cpu:
+        return values.tanh_()
+    array = values.numpy()
+    np.tanh(array, out=array)
+    return values
+
+
 # For each activation: the function that applies it in place, and the function from (the gradient by its output, that
 # output) to the gradient by its input.
-aten = torch.ops.aten
 ACTIVATION_STEPS: dict[type, tuple[Any, Any]] = {
-    nn.Tanh: (torch.tanh_, aten.tanh_backward.default),
+    nn.Tanh: (_tanh_in_place, aten.tanh_backward.default),
     nn.ReLU: (torch.relu_, lambda gradient, output: aten.threshold_backward.default(gradient, output, 0)),
     nn.ELU: (nn.functional.elu_, lambda gradient, output: aten.elu_backward.default(gradient, 1, 1, 1, True, output)),
 }
