@@ -68,6 +68,7 @@ def walk() -> Path:
     robot = read_toml(BUNDLED / "khr3hv.toml")
     robot["imu"]["device"] = robot["every_joint"]["device"] = "all"
     robot |= {"devices": {"all": {"driver": "mock_robot"}}, "timeout_s": 1.0, "min_battery_v": 0}
+    robot["calibration"] = "none"
     Path("robot.toml").write_text(tomli_w.dumps(robot))
 
     with rtcontrol.start("robot.toml", backend="hardware") as pilot:
