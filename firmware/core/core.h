@@ -39,6 +39,7 @@ typedef struct {
     uint32_t allowance;    /* The unused part of the speed limit's last step, in millionths of a count. */
     int32_t last_position; /* A Kondo's last reported position, even if that was rejected as implausible. */
     uint32_t last_position_us;
+    int32_t earlier_position; /* The position before the last one, or 0 if there is no recent one. */
     uint8_t last_temperature_c;
     bool powered;  /* True while the servo is sent goals. Only arming sets this. */
     bool alerted;  /* True if a Dynamixel's last reply had the Alert bit, which reports a hardware error. */

@@ -63,6 +63,12 @@ static bool is_plausible(int32_t position, int32_t earlier, uint32_t gap_us)
     return position - earlier <= reach && earlier - position <= reach;
 }
 
+/* Return the middle one of three values. */
+static int32_t median(int32_t a, int32_t b, int32_t c)
+{
+    return a < b ? clamp(c, a, b) : clamp(c, b, a);
+}
+
 static enum Verdict reply(Core *core, Bus *bus, size_t length)
 {
     (void)length;
@@ -79,10 +85,8 @@ static enum Verdict reply(Core *core, Bus *bus, size_t length)
         if (in[1] != TEMPERATURE)
             return REPLY_CORRUPT;
         uint8_t now_c = celsius(in[2]);
-        uint8_t last_c = servo->last_temperature_c;
         /* Take the median of this reading, the last reading and the accepted value, which ignores one bad reading. */
-        state->temperature_c =
-            (uint8_t)clamp(state->temperature_c, now_c < last_c ? now_c : last_c, now_c < last_c ? last_c : now_c);
+        state->temperature_c = (uint8_t)median(now_c, servo->last_temperature_c, state->temperature_c);
         servo->last_temperature_c = now_c;
         return REPLY_VALID;
     }
@@ -92,11 +96,17 @@ static enum Verdict reply(Core *core, Bus *bus, size_t length)
         return REPLY_CORRUPT;
     if (is_plausible(position, servo->last_position, core->now_us - servo->last_position_us) ||
         is_plausible(position, state->position, core->now_us - state->measured_us)) {
-        bus_store_position(core, bus->servo, position);
+        /* A flipped low bit is plausible, and arming would start the goal there. So a limp servo reports the median
+         * of its last three positions. A powered servo reports each one at once, because a controller needs that. */
+        if (servo->powered)
+            bus_store_position(core, bus->servo, position);
+        else if (servo->earlier_position)
+            bus_store_position(core, bus->servo, median(position, servo->last_position, servo->earlier_position));
     } else if (servo->last_position) {
         core->state.lost++;
         core->state.corrupt++;
     }
+    servo->earlier_position = core->now_us - servo->last_position_us > LONGEST_GAP_US ? 0 : servo->last_position;
     servo->last_position = position;
     servo->last_position_us = core->now_us;
     return REPLY_VALID;

@@ -317,6 +317,19 @@ def test_one_wild_ics_reply_is_not_believed():
     assert desk.state()["corrupt"] == 1
 
 
+@pytest.mark.parametrize("flipped", ["01 3A 6C", "01 3A 44"])
+def test_a_limp_ics_servo_never_reports_one_flipped_low_bit(flipped):
+    bus = Scripted({"81 00 00": "01 3A 4C", "A1 04": "21 04 57"})
+    desk = Desk({1: bus}).ready([servo(1)])
+    sound = bus.script
+    bus.script = Scripted({"81 00 00": flipped, "A1 04": "21 04 57"}).script
+    desk.wait(2)
+    bus.script = sound
+    for _ in range(8):
+        assert desk.state()["servos"]["position"][0] == 7500
+        desk.wait(1)
+
+
 def access(desk, instruction, address=0, data=b""):
     packet = new("Access")
     packet[["instruction", "address", "length"]] = instruction, address, len(data)
