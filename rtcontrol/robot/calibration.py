@@ -155,7 +155,7 @@ def _overridden_edits(robot: Robot, stated: StatedValues, calibration: Calibrati
             agrees = np.allclose(value, np.asarray(in_use[key]), rtol=0, atol=SAME_ANGLE_RAD)
             is_edit = not agrees and value != calibration.replaced.get(key)
         if is_edit:
-            edits.append(f"{key} is {value} there and {in_use[key]} in the calibration")
+            edits.append(f"{key} is {value} in the robot file and {in_use[key]} in the calibration")
     if not edits:
         return []
     return [

@@ -167,8 +167,8 @@ class Robot(Section, frozen=True, kw_only=True, omit_defaults=False):
         if self.timeout_ns < PERIODS_PER_TIMEOUT * self.period_ns - PERIODS_PER_TIMEOUT:
             raise ValueError(
                 f"at rate_hz = {self.rate_hz:g}, the timeout of {self.timeout_ns / 1e6:g} ms spans under "
-                f"{PERIODS_PER_TIMEOUT} periods. Raise rate_hz to {PERIODS_PER_TIMEOUT * 1e9 / self.timeout_ns:g} "
-                "or more; a policy can run at a whole fraction of it."
+                f"{PERIODS_PER_TIMEOUT} periods. Raise rate_hz to {PERIODS_PER_TIMEOUT * 1e9 / self.timeout_ns:g} or "
+                "more. It may be any whole multiple of the policy's rate."
             )
         require_distinct("feet", self.feet)
         for name, chain in self.chains.items():

@@ -41,7 +41,10 @@ def precompile(settings: Settings, sim: bool = False, emulate: bool = False) -> 
     compiled_before = Kernel.missed
     folder = cache_folder()
     if not is_usable(folder):
-        raise RunError(f"{folder}: cannot be written, so nothing would be kept. Set XDG_CACHE_HOME to your own folder.")
+        raise RunError(
+            f"{folder}: cannot be written, so the compiled code would not be kept. Set XDG_CACHE_HOME to a folder "
+            "that you can write to."
+        )
     # With an operator, all the robot's gaits are loaded.
     attended = msgspec.structs.replace(settings, operator=True, fast=False)
     with parallel_compile(attended):

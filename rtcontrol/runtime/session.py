@@ -227,7 +227,8 @@ class Session:
         if len(pace_setters) > 1:
             raise InputError(
                 f"{robot.source}: {' and '.join(pace_setters)} each have a clock, and the loop can follow only one. "
-                "Join them into one bus, or let all but one run free."
+                "Join them into one bus, or set distributed_clocks = false on each EtherCAT chain that the loop is "
+                "not to follow."
             )
 
     def _controller_rates_hz(self) -> tuple[float, ...]:
@@ -245,7 +246,7 @@ class Session:
         if settings.policy is None and not any(each.policy or each.contract.gait for each in self._choices):
             self.post(message(ONLY_STANDS))
         if settings.command and any(settings.command) and not self.controller.takes_command:
-            self.post(message("This controller takes no command: it walks as it was made to."))
+            self.post(message("This controller takes no command: it cannot be steered."))
         for note in self._clip_notes:
             self.post(message(note))
         for controller in self.loop.controllers:

@@ -137,12 +137,15 @@ def _measure_group(
     order = max(itertools.permutations(moved), key=lambda order: float(np.square(cosines(order)).sum()))
     if abs(cosines(order)).min() < math.cos(MAX_MISMATCH_RAD):
         found = (turns_rad[list(order)] / abs(turns_rad[moved]).max()).round(1).tolist()
-        raise TryAgain(f"The motors turned as {found}, which no signs make the coupling's matrix. Check that.")
+        raise TryAgain(
+            f"The motors turned as {found}, which does not fit the coupling's matrix with any signs. Check `matrix` "
+            "in the robot file."
+        )
     calibrations = {}
     for name, index, cosine, motor_rad in zip(names, order, cosines(order), matrix @ angles_rad, strict=True):
         gear = robot.joints[name].gear
         if np.ptp(readings_rad[:, index]) > STILL_RAD * gear:
-            raise TryAgain("It was not still at the first angle.")
+            raise TryAgain("The joint was not held still at the first angle.")
         sign: Literal[1, -1] = 1 if cosine > 0 else -1
         zero_rad = float(readings_rad[:, index].mean() - sign * gear * motor_rad)
         # An encoder's count of whole turns at power-up is arbitrary, so whole turns are removed from the zero.

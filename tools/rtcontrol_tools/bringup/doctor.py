@@ -33,7 +33,8 @@ REST_S = 1.0  # How long the limp robot is watched.
 ALARMS_WITH_OWN_CHECKS = 1 << Alarm.FALL | 1 << Alarm.HOT
 CONSENT = (
     "Next the motors come on: each joint moves by 9 degrees, and then all go to the standing pose. The robot must "
-    "hang clear of everything, with your hands away and its e-stop in reach. Ctrl-C lets go. Type yes to go on."
+    "hang clear of everything, with your hands away and its e-stop in reach. Ctrl-C makes the motors limp. Type yes "
+    "to go on."
 )
 
 
@@ -166,7 +167,7 @@ class _DeviceStages:
         findings += imu.check_frozen(records, robot) + imu.check_gravity(records, robot)
         findings += joints.check_pose(records[-1:], robot)
         if checkup.safe and objection:
-            findings.append(Finding("refused", "problem", f"It would not arm: {objection}"))
+            findings.append(Finding("refused", "problem", f"The robot would not arm: {objection}"))
         checkup.checked.append("pose")
         self._observed = observations.observe(bench) if bench.header.policy else None
 

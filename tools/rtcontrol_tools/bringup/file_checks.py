@@ -116,7 +116,7 @@ def _check_gains(robot: Robot, contract: Contract) -> list[Finding]:
         if overdamped := [name for name, (kp, kd) in gains.items() if plausible.is_overdamped(kp, kd)]:
             kp, kd = gains[overdamped[0]]
             text = f"The {source} has kp = {kp:g} and kd = {kd:g} at {listed(overdamped)}. kd is usually under kp / 10."
-            findings.append(Finding("absurd_gain", "problem", text, "Were the two exchanged?", tuple(overdamped)))
+            findings.append(Finding("absurd_gain", "problem", text, "Are kp and kd swapped?", tuple(overdamped)))
     servo_kp = {
         name: joint.kp * stiffness_factor(robot, name)
         for name, joint in robot.joints.items()

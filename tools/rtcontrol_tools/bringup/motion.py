@@ -72,7 +72,10 @@ def _tilt_once(operator: Operator) -> Finding | None:
         return Finding("frozen_imu", "problem", text, "Power it off and on, and check its cable.", IMU)
     heading_deg = math.degrees(math.atan2(change[1], -change[0]))
     if abs(heading_deg) > MAX_HEADING_ERROR_DEG:
-        text = f"The IMU seems turned {heading_deg:.0f} degrees about the vertical: it measured a tilt to another side."
+        text = (
+            f"The IMU seems turned {heading_deg:.0f} degrees about the vertical: it measured a tilt in another "
+            "direction than forward."
+        )
         fix = "The robot's front is its model's +x. If that is the end that you lowered, run `rtcontrol calibrate`."
         return Finding("imu_orientation", "problem", text, fix, IMU)
     records = recorded()
@@ -91,7 +94,7 @@ def check_joints(operator: Operator, directions: Directions) -> list[Finding]:
     findings = {}
     if notice := directions.notice():
         operator.say(notice)
-    operator.say("Watch each joint. Answer y if it did as said, r if it went the other way, n if nothing moved,")
+    operator.say("Watch each joint. Answer y if it moved as described, r if it went the other way, n if nothing moved,")
     operator.say("the name of the joint that moved in its place, or a to see it again.")
     for index, joint in enumerate(bench.robot.joints.values()):
         if joint.drive == "passive" or bench.wheels[index]:
@@ -103,7 +106,7 @@ def check_joints(operator: Operator, directions: Directions) -> list[Finding]:
             return [finding]
         findings[finding.cause, finding.parts] = finding  # A swap is found from both of its joints.
     if wheels := tuple(itertools.compress(bench.robot.joints, bench.wheels)):
-        text = f"The policy drives {listed(wheels)} by speed. Such joints were only braked."
+        text = f"The policy drives {listed(wheels)} by speed. Those joints were only braked, and not checked."
         findings["wheels", wheels] = Finding("wheels", "note", text, "Check them with --policy none.", wheels)
     # With a swapped id, a joint may have been driven against its stop, and so have seemed stuck.
     swapped = {name for cause, parts in findings if cause == "swapped_joints" for name in parts}
@@ -133,7 +136,13 @@ def _nudge(operator: Operator, index: int, directions: Directions) -> Finding | 
         bench.glide(start, NUDGE_S)
         if answer in names and answer != name:
             pair = tuple(each for each in names if each in (name, answer))
-            return Finding("swapped_joints", "problem", f"The id of {name} moves {answer}.", CALIBRATE, pair)
+            return Finding(
+                "swapped_joints",
+                "problem",
+                f"The command for {name} moves {answer} instead, so their ids are mixed up.",
+                CALIBRATE,
+                pair,
+            )
         match answer.lower():
             case "y" | "yes":
                 return None
@@ -174,7 +183,10 @@ def _hold_and_watch(bench: Bench, seconds: float) -> Finding | None:
         swings = driven * np.minimum(rise, fall)
         if swings.max() > OSCILLATION_RAD:
             name = list(bench.robot.joints)[int(swings.argmax())]
-            text = f"{name} oscillates while it holds. Either its commands take effect late, or its gains are too high."
+            text = (
+                f"{name} oscillates while it holds its position. Either its commands take effect late, or its gains "
+                "are too high."
+            )
             fix = "Halve its kp and kd, and check again: the last stage then measures its delay."
             return Finding("delay", "problem", text, fix, (name,))
     return None
@@ -204,13 +216,15 @@ def check_zeros(operator: Operator) -> list[Finding]:
         true_angles = operator.hands.angles()
         wrong = [name for name, angle in true_angles.items() if abs(angle - angles[name]) > VISIBLE_ERROR_RAD]
         suggested = " ".join(wrong) or "none"
-    question = "Check those angles, and compare left with right. Name the joints that are off, or answer none."
+    question = (
+        "Check those angles, and compare left with right. Name the joints whose angles look wrong, or answer none."
+    )
     while True:
         names = operator.ask(question, suggested).replace(",", " ").split()
         if [name.lower() for name in names] == ["none"]:
             return []
         if names and set(names) <= angles.keys():
-            return [Finding("wrong_zero", "problem", f"The zero is off at {listed(names)}.", CALIBRATE, tuple(names))]
+            return [Finding("wrong_zero", "problem", f"The zero is wrong at {listed(names)}.", CALIBRATE, tuple(names))]
 
 
 def check_feet(bench: Bench) -> list[Finding]:

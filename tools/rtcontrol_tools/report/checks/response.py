@@ -117,7 +117,7 @@ def check_responses(found: dict[str, Response]) -> list[Finding]:
         if wrong:
             text = f"The torque at {listed(list(wrong))} is {_median(wrong):.2f} times what kp and kd call for."
             fix = (
-                "Either the torque or its reading is off. Check the actuator's own gain, its model and gear in the "
+                "Either the torque or its reading is wrong. Check the actuator's own gain, its model and gear in the "
                 "robot file, and its supply."
             )
             findings.append(Finding(cause, "problem", text, fix, tuple(wrong)))
