@@ -106,7 +106,10 @@ class Controller:
         self.network: Network | None = None
         if policy is not None and policy.session is not None:  # A batch takes only the clip from a policy file.
             if signals.robots != 1:
-                raise InputError(f"A policy file runs one robot, not {signals.robots}. Use `observe` and `act`.")
+                raise InputError(
+                    f"A policy file runs one robot, not {signals.robots}. For a batch, call `observe`, your own "
+                    "network, and then `act`."
+                )
             self.network = Network(policy.session, contract.state, self.observation, self.action)
         self._observe_stages: list[Callable[[], object]] = [stage.step for stage in self._clocked]
         if self.observer:

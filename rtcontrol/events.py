@@ -118,12 +118,12 @@ TEXTS = {
     Code.MODE: "{mode}.",
     Code.OFF: "Off.",
     Code.SWITCHED: "Switched to {controller}.",
-    Code.BALANCING: "This robot is not known to stand on a fixed pose, so its controller goes on balancing it.",
-    Code.BALANCING_ON_SCAN: "A fixed pose may fall on rough ground, so the controller goes on balancing the robot.",
+    Code.BALANCING: "This robot may fall in a fixed pose, so its controller keeps balancing it.",
+    Code.BALANCING_ON_SCAN: "In a fixed pose the robot may fall on rough ground, so the controller keeps balancing it.",
     Code.BALANCING_IN_OWN_STANCE: "The policy stands far from its default pose, so it goes on balancing the robot.",
     Code.UNEVEN_GROUND: "The height scan does not show level ground under the feet.",
-    Code.SCAN_LOST: "Halted, on the last scan: {cause} Running again needs a fresh scan, and your request.",
-    Code.COMMAND_EXPIRED: "No fresh command.",
+    Code.SCAN_LOST: "Halting, with the last height scan: {cause} Once scans arrive again, tell the robot to run.",
+    Code.COMMAND_EXPIRED: "No fresh command has arrived, so the robot halts.",
     Code.LOWERING_SOON: (
         "No fresh command, and this robot can neither halt nor stand. Steer to go on, or support it: "
         "it is lowered in {seconds:g} s."
@@ -134,13 +134,13 @@ TEXTS = {
         "With no answer, it is lowered in {seconds:g} s."
     ),
     Code.SUPPORTED: "The robot is supported.",
-    Code.NO_SUPPORT: "Nobody confirmed that the robot is supported. It is lowered now.",
+    Code.NO_SUPPORT: "Nobody confirmed that the robot is supported. It is being lowered anyway.",
     Code.POSE_CONFIRMED: "The power-up pose is confirmed.",
     Code.TAKEN_OVER: "The robot is supported, and no other controller commands it. It can be armed.",
-    Code.SERVOS_RELEASED: "The servos let go: {cause}",
-    Code.DRIVES_WILL_RELEASE: "These drives let go when the run ends. Support the robot within {seconds:g} s.",
+    Code.SERVOS_RELEASED: "The servos have gone limp: {cause}",
+    Code.DRIVES_WILL_RELEASE: "These drives go limp when the run ends. Support the robot within {seconds:g} s.",
     Code.SERVOS_MAY_HOLD: _MAY_HOLD,
-    Code.NO_ANSWER_TO_RELEASE: f"Told to go limp, {{joints}} gave no answer. {_MAY_HOLD}",
+    Code.NO_ANSWER_TO_RELEASE: f"When told to go limp, {{joints}} gave no answer. {_MAY_HOLD}",
     Code.CLIP_CHOSEN: "Chose the clip {clip}. To start it, press P or hold RB on a gamepad, within {seconds:g} s.",
     Code.CLIP_STARTED: "Playing {clip}, for {seconds:.1f} s.",
     Code.LEAVING_CLIP: "Leaving {clip} in {seconds:.2f} s, at its next exit.",
@@ -149,19 +149,23 @@ TEXTS = {
     Code.TUNED: "Tuning: {text}.",
     Code.PUSH: "Pushed: {x_m_s:g} m/s along x and {y_m_s:g} m/s along y.",
     Code.FELL: "The simulated robot has fallen: {reason}.",
-    Code.GAP: "Gap: {records} records were lost, from tick {tick}.",
+    Code.GAP: "Gap in the log: {records} records were lost, from tick {tick} on.",
     Code.LOG_THINNED: "The robot is idle, so the log keeps one tick in every {seconds:g} s until the next request.",
-    Code.LOW_DISK: "Only {free_mb:.0f} MB are free for the log {path}, which may last just {minutes:.1f} minutes.",
+    Code.LOW_DISK: (
+        "Only {free_mb:.0f} MB are free for the log {path}, which may fill the disk in {minutes:.1f} minutes."
+    ),
     Code.FAULT: "Fault: {cause}",
     Code.NOT_READY: "Not ready: {cause}",
     Code.NOT_ARMED: "Not armed: {cause}",
     Code.NOT_RUNNING: "Not running: {cause}",
-    Code.FAULT_STAYS: "The fault stays: {cause}",
+    Code.FAULT_STAYS: "The fault is not cleared: {cause}",
     Code.DECLINED: "Not {outcome}: {cause}",
     Code.ERROR: "{text}",
     Code.SLOW_BUS: "{text}",
     Code.OPERATOR_STOP: "stopped by the operator.",
-    Code.BAD_TARGET: "the controller gave {part} a target that is not finite.",
+    Code.BAD_TARGET: (
+        "the controller gave {part} a target that is not finite. Check its observations with `rtcontrol report`."
+    ),
     Code.NOT_FINITE: "{source} gave a reading that is not a finite number. Check that device.",
     Code.DEVICE_FAULT: "{source}: {text}",
     Code.NEVER_ANSWERED: "{source} has never answered. Check its power, cable and address.",
@@ -183,24 +187,28 @@ TEXTS = {
         "{source} has a time stamp that lies {ahead_s:.3g} s in the future, so its age is unknown. "
         "Stamp it with the loop's monotonic clock, and not with the time of day."
     ),
-    Code.STALL: "the loop stalled for {gap_ms:.0f} ms; the timeout is {timeout_ms:g} ms. Give it real-time rights.",
+    Code.STALL: (
+        "the loop stalled for {gap_ms:.0f} ms; the timeout is {timeout_ms:g} ms. Allow it real-time scheduling: see "
+        "docs/guides/safety.md."
+    ),
     Code.OVERRUN: (
         "the loop has missed over {percent:.0f}% of its ticks for {seconds:g} s. "
         "Lower rate_hz, close other programs, or use a smaller network."
     ),
-    Code.FALL: "fell: tilted {tilt_deg:.0f} degrees, past {limit_deg:.0f}.",
+    Code.FALL: "the robot fell: it tilted {tilt_deg:.0f} degrees, past its limit of {limit_deg:.0f}.",
     Code.HOT: "{source} is at {temperature_c:.0f} C, over its max_temperature_c. Let it cool.",
     Code.LOW_BATTERY: "the battery is at {battery_v:.1f} V, under {limit_v:g} V. Charge it.",
     Code.NO_GRAVITY: (
         "the accelerometer reads {acceleration_m_s2:.1f} m/s^2, not about 9.8. Hold the robot still, or check the IMU."
     ),
     Code.TILTED: (
-        "the robot is tilted {tilt_deg:.0f} degrees, over {limit_deg:.0f}. "
-        "Set it upright; if it is, correct imu.mounting_rpy_rad."
+        "the robot is tilted {tilt_deg:.0f} degrees, over the limit of {limit_deg:.0f}. Set it upright. If it is "
+        "upright already, correct imu.mounting_rpy_rad."
     ),
     Code.OUTSIDE_LIMITS: (
-        "{part} reads {angle_rad:.2f} rad, outside its limits of {low_rad:g} to {high_rad:g}. Its actuator may have "
-        "powered up a whole turn off: put it near zero and power it up again, or correct sign and zero_rad."
+        "{part} reads {angle_rad:.2f} rad, outside its limits of {low_rad:g} to {high_rad:g}. Its encoder may be "
+        "wrong by a whole turn: move the joint near zero, and switch its power off and on. Otherwise correct its sign "
+        "and zero_rad."
     ),
     Code.WRONG_SETUP: "{text}",
     Code.POSE_UNKNOWN: (
@@ -212,22 +220,29 @@ TEXTS = {
         "up or lay it down, then press Y. In a program, call confirm_support()."
     ),
     Code.ARMING_SKIPPED: "only a simulated robot can start without arming. Arm it, and then run it.",
-    Code.CALLED_OFF: "called off by the operator.",
+    Code.CALLED_OFF: "cancelled by the operator.",
     Code.STILL_DAMPING: "the robot is still being brought to rest. Wait until it is still.",
-    Code.CANNOT_HALT: "this robot cannot stand, and its controller takes no command. Support it, and lower it.",
-    Code.POSE_MAY_FALL: "the robot is not known to stand in the pose of {controller}. Switch while it is running.",
+    Code.CANNOT_HALT: (
+        "this robot may fall in a fixed pose, and its controller takes no command to stop walking. Support the robot, "
+        "and lower it."
+    ),
+    Code.POSE_MAY_FALL: (
+        "the robot may fall if it stands in the default pose of {controller}. Switch while it is running."
+    ),
     Code.NO_CLIP_CHOSEN: "no clip is chosen. Choose one first, by switching to it.",
-    Code.WALKER_CANNOT_HALT: "{controller} takes no command, so it cannot come to a halt before the clip.",
+    Code.WALKER_CANNOT_HALT: (
+        "{controller} takes no command, so it cannot come to a halt before the clip. Switch to a controller that does."
+    ),
     Code.CLIP_STARTS_TILTED: (
-        "the clip {clip} starts tilted by {tilt_deg:.0f} degrees, which would count as a fall. "
-        "Check its quaternion order, or export it with a clip.start_s at which it stands."
+        "the clip {clip} starts tilted by {tilt_deg:.0f} degrees, which would count as a fall. Check its quaternion "
+        "order, or export it with clip.start_s set to a time at which the robot stands upright."
     ),
     Code.WRONG_PHASE: "the robot is {phase}.",
     Code.SIGNAL: "the loop got the signal {name}.",
     Code.PARENT_LOST: "the program that started the loop has ended.",
     Code.PARENT_SILENT: "the program that started the loop has been silent for {seconds:g} s.",
-    Code.LOOP_FROZE: "the loop froze for {silent_ms:.0f} ms and was killed.",
-    Code.LOOP_DIED: "the loop died with status {status}.",
+    Code.LOOP_FROZE: "the loop's process froze for {silent_ms:.0f} ms and was killed.",
+    Code.LOOP_DIED: "the loop's process died with exit status {status}.",
 }
 
 KINDS = {

@@ -81,7 +81,8 @@ def joint_goals(robot: Robot, contract: Contract) -> Table:
         actuator_type = robot.joints[name].drive
         if actuator_type == "passive" or (actuator_type == "position" and mode != "position"):
             raise InputError(
-                f"The policy drives {name} by {mode}, but its drive is {actuator_type!r}. Is it for another robot?"
+                f"The policy drives {name} by {mode}, but that joint has drive = {actuator_type!r} in the robot file. "
+                "Is the policy for another robot?"
             )
         gain = {"position": "kp", "velocity": "kd"}.get(mode)
         if gain and goals[gain][index] == 0:

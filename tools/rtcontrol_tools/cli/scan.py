@@ -49,7 +49,9 @@ def scan(
     """
     changing = (new_id, new_baud) != (None, None)
     if emulate and (ports or bus):
-        raise InputError("--emulate takes its ports and buses from that robot. Drop it, or them.")
+        raise InputError(
+            "--emulate takes its ports and buses from that robot. Drop --emulate, or drop the ports and --bus."
+        )
     if id is not None and not changing:
         raise InputError("--id chooses the servo to change. Add --new-id or --new-baud.")
     if sys.platform != "linux":
