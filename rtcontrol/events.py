@@ -123,7 +123,7 @@ TEXTS = {
     Code.BALANCING_IN_OWN_STANCE: "The policy stands far from its default pose, so it goes on balancing the robot.",
     Code.UNEVEN_GROUND: "The height scan does not show level ground under the feet.",
     Code.SCAN_LOST: "Halting, with the last height scan: {cause} Once scans arrive again, tell the robot to run.",
-    Code.COMMAND_EXPIRED: "No fresh command has arrived, so the robot halts.",
+    Code.COMMAND_EXPIRED: "No fresh command has arrived.",
     Code.LOWERING_SOON: (
         "No fresh command, and this robot can neither halt nor stand. Steer to go on, or support it: "
         "it is lowered in {seconds:g} s."
@@ -195,7 +195,7 @@ TEXTS = {
         "the loop has missed over {percent:.0f}% of its ticks for {seconds:g} s. "
         "Lower rate_hz, close other programs, or use a smaller network."
     ),
-    Code.FALL: "the robot fell: it tilted {tilt_deg:.0f} degrees, past its limit of {limit_deg:.0f}.",
+    Code.FALL: "fell: the robot tilted {tilt_deg:.0f} degrees, past its limit of {limit_deg:.0f}.",
     Code.HOT: "{source} is at {temperature_c:.0f} C, over its max_temperature_c. Let it cool.",
     Code.LOW_BATTERY: "the battery is at {battery_v:.1f} V, under {limit_v:g} V. Charge it.",
     Code.NO_GRAVITY: (
@@ -241,8 +241,8 @@ TEXTS = {
     Code.SIGNAL: "the loop got the signal {name}.",
     Code.PARENT_LOST: "the program that started the loop has ended.",
     Code.PARENT_SILENT: "the program that started the loop has been silent for {seconds:g} s.",
-    Code.LOOP_FROZE: "the loop's process froze for {silent_ms:.0f} ms and was killed.",
-    Code.LOOP_DIED: "the loop's process died with exit status {status}.",
+    Code.LOOP_FROZE: "the loop froze for {silent_ms:.0f} ms and was killed.",
+    Code.LOOP_DIED: "the loop died with exit status {status}.",
 }
 
 KINDS = {

@@ -171,7 +171,7 @@ def test_a_stuck_disk_loses_records_and_the_log_marks_the_gap(tmp_path, monkeypa
     path, lost = recorder.close()
     log = Log(path)
     assert log.ticks()["tick"]["index"].tolist() == [*range(10), 50]
-    assert (log.notes, lost) == (["Gap: 40 records were lost, from tick 10."], 40)
+    assert (log.notes, lost) == (["Gap in the log: 40 records were lost, from tick 10 on."], 40)
 
 
 def test_a_stuck_disk_loses_no_fault(tmp_path, monkeypatch):

@@ -258,7 +258,7 @@ def test_a_fall_lets_the_servos_go_after_50_ms():
         bench.imu["attitude"] = math.cos(math.radians(degrees / 2)), 0, math.sin(math.radians(degrees / 2)), 0
         bench.wait(seconds)
         assert bench.drive == drive
-    assert "fell: tilted 55 degrees" in bench.modes.fault
+    assert "fell: the robot tilted 55 degrees" in bench.modes.fault
     assert (bench.output["kp"].tolist(), bench.output["kd"][:2].tolist()) == ([0, 0, 0], [0, 1])
 
 

@@ -202,7 +202,7 @@ def test_a_halted_biped_is_not_switched_to_a_pose_in_which_it_may_fall(echo):
     bench.wait(3, Request.HOLD)
     bench.loop.switch(1)
     assert bench.wait(2)["joint"]["target"] == pytest.approx(0.5)
-    assert "not known to stand in the pose" in bench.notes[-1]
+    assert "may fall if it stands in the default pose" in bench.notes[-1]
     bench.wait(1, Request.RUN)
     bench.loop.switch(1)
     assert bench.wait(1)["tick"]["controller"][-1] == 1

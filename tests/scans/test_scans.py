@@ -243,7 +243,7 @@ def test_a_program_supplies_the_scan_and_loses_it(scan_policy, tmp_path):
             time.sleep(0.02)
         with pytest.raises(RunError, match="newest height scan was measured"):
             pilot.run()
-        assert any(note.startswith("Halted, on the last scan") for note in pilot.notes)
+        assert any(note.startswith("Halting, with the last height scan") for note in pilot.notes)
         pilot.stop()
     result = replay(log)
     assert result.exact and result.ticks > 500 and not result.gap

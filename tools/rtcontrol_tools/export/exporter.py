@@ -249,7 +249,7 @@ def _require_complete(keys: Keys, found: Findings, nets: dict[str, Net], spec: P
     problems = []
     if missing:
         problems.append(
-            f"{spec} must also give:" if spec else "The run's files lack these values, so a spec file must give them:"
+            f"{spec} must still say:" if spec else "The run's files lack these values, so a spec file must give them:"
         )
         problems += [f"  {key}: {advice}" for key, advice in missing.items()]
     if found.unread:
