@@ -51,7 +51,10 @@ def with_measured_poses(robot: Robot, model: Any) -> tuple[Robot, list[str]]:
     stance = Stance(robot, model)
     names = list(robot.joints)
     if any(robot.joints[names[index]].limits_rad == "none" for index in itertools.chain(*stance.legs)):
-        return robot, [*notes, f"No rest pose was sought, as the legs lack angle limits. {MUST_BE_SUPPORTED}"]
+        return robot, [
+            *notes,
+            f"The legs have no angle limits, so the search for a rest pose was skipped. {MUST_BE_SUPPORTED}",
+        ]
     found = _find_rest_pose(robot, stance)
     if found is None:
         return robot, [

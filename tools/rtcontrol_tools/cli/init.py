@@ -44,7 +44,10 @@ def init(
         option = "" if robot.can_stand or robot.policy else " --policy POLICY.onnx"
         print(f"Try it in simulation with `rtcontrol run {robot_file}{option}`.")
     if robot.model and robot.feet and not (robot.policy or robot.gait):
-        print(f"To walk, it needs a policy: `rtcontrol export` yours, or `rtcontrol train walk --robot {robot_file}`.")
+        print(
+            "To walk, it needs a policy. Convert yours with `rtcontrol export`, or run `rtcontrol train walk --robot "
+            f"{robot_file}`."
+        )
     if not robot.devices:
         print("On the real robot, `rtcontrol scan` prints the device lines to add.")
     elif robot.calibration is None:
