@@ -53,7 +53,7 @@ def with_measured_poses(robot: Robot, model: Any) -> tuple[Robot, list[str]]:
     if any(robot.joints[names[index]].limits_rad == "none" for index in itertools.chain(*stance.legs)):
         return robot, [
             *notes,
-            f"The legs have no angle limits, so the search for a rest pose was skipped. {MUST_BE_SUPPORTED}",
+            f"The legs lack angle limits, so the search for a rest pose was skipped. {MUST_BE_SUPPORTED}",
         ]
     found = _find_rest_pose(robot, stance)
     if found is None:
