@@ -15,6 +15,8 @@ from rtcontrol.state import Floats
 
 MAX_MODEL_BYTES = 64 << 20
 MAX_MODEL_JOINTS = 2 * MAX_JOINTS  # A model may have scenery and backlash joints besides those of the robot file.
+MAX_BODIES = 2100  # With a few hundred more, MuJoCo's search for collisions runs out of its default memory.
+MAX_SHAPES = 10_000  # A terrain of boxes can have thousands.
 SIMPLE_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
 # Matches a file whose first element, after any declaration and comments, is <robot>.
 URDF_OPENING = re.compile(rb"(?s)(?:[^<]++|<\?.*?\?>|<!--.*?-->)*+<robot\b")
@@ -39,15 +41,27 @@ def read_mjcf(path: Path) -> tuple[Any, Any]:
     if URDF_OPENING.match(content):  # MuJoCo would load it, but with its base fixed and no motors.
         raise InputError(f"{path}: expected MJCF, found URDF. Make a model from it with `rtcontrol init`.")
     try:
+        # MuJoCo's time to list a spec's parts grows with the square of their number, so count the file's tags first.
+        _require_within_limits(0, content.count(b"<body"), content.count(b"<geom"))
         if path.suffix == ".xml":
             spec = mujoco.MjSpec.from_file(str(path))
         else:  # MuJoCo chooses its parser by the file's suffix, and knows neither .mjcf nor .XML.
             spec = mujoco.MjSpec.from_file(f"{path}.xml", include={f"{path}.xml": content})
-        if len(spec.joints) > MAX_MODEL_JOINTS:
-            raise ValueError(f"it has {len(spec.joints):,} joints, over rtcontrol's limit of {MAX_MODEL_JOINTS}.")
+        _require_within_limits(len(spec.joints), len(spec.bodies), len(spec.geoms))  # These count included files too.
         return spec, spec.compile()
     except ValueError as error:
         raise InputError(f"{path}: MuJoCo cannot load this model: {' '.join(str(error).split())}") from None
+
+
+def _require_within_limits(joints: int, bodies: int, geoms: int) -> None:
+    """Raise ValueError if a model has too many of one of these parts."""
+    for kind, count, limit in (
+        ("joints", joints, MAX_MODEL_JOINTS),
+        ("bodies", bodies, MAX_BODIES),
+        ("geoms", geoms, MAX_SHAPES),
+    ):
+        if count > limit:
+            raise ValueError(f"it has {count:,} {kind}, over rtcontrol's limit of {limit:,}.")
 
 
 def simple_joints(model: Any) -> list[Any]:

@@ -105,7 +105,8 @@ step_cluster() {
     extra sim,cluster
     margins="rtcontrol margins khr3hv --runs 1 --json"
     $margins > here.json
-    RAY_TMPDIR=$work isolated sh -ec "
+    HOME=$PWD RAY_TMPDIR=$work isolated sh -ec "
+        ray get-auth-token --generate > token.log
         ray start --head --disable-usage-stats --num-cpus 1 --object-store-memory 80000000 > ray.log
         $margins --cluster 127.0.0.1:6379 > there.json"
     cmp here.json there.json

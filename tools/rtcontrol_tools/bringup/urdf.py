@@ -10,8 +10,8 @@ from xml.etree import ElementTree
 import mujoco
 
 from rtcontrol.errors import InputError
-from rtcontrol.files import read_bytes
-from rtcontrol.robot.mjcf import MAX_MODEL_BYTES, SIMPLE_JOINTS
+from rtcontrol.files import MAX_DEPTH, read_bytes, too_deep
+from rtcontrol.robot.mjcf import MAX_MODEL_BYTES, MAX_SHAPES, SIMPLE_JOINTS
 from rtcontrol.robot.sizes import MAX_JOINTS
 from rtcontrol_tools.bringup.plausible import MAX_TORQUE_SHARE, model_size
 
@@ -42,6 +42,8 @@ def convert_urdf(path: Path, folder: Path) -> Converted:
         raise InputError(f"{path}: this has xacro macros. Expand them first: xacro {path.name} > robot.urdf")
     if root.tag != "robot":
         raise InputError(f"{path}: URDF begins with <robot>, and this with <{root.tag}>. Name an MJCF model .xml.")
+    if root.find("/".join("*" * MAX_DEPTH)) is not None:
+        raise too_deep(path)
     _refuse_too_many_parts(root, path)
     _free_from_world(root)
     while _drop_empty_root(root):
@@ -75,6 +77,7 @@ def _refuse_too_many_parts(root: ElementTree.Element, path: Path) -> None:
     for kind, count, limit in (
         ("moving joints", moving_joints, MAX_JOINTS),
         ("links", len(root.findall("link")), MAX_LINKS),
+        ("shapes", len(root.findall("link/*/geometry")), MAX_SHAPES),
     ):
         if count > limit:
             raise InputError(f"{path}: {count:,} {kind}, over the limit of {limit:,}. Is it the right file?")
