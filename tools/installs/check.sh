@@ -61,7 +61,10 @@ step_aarch64() {
         printf '%s\t: %s\n' processor $((core - 1)) Features "fp asimd evtstrm crc32 cpuid" "CPU implementer" 0x41 \
             "CPU architecture" 8 "CPU variant" 0x0 "CPU part" 0xd08 "CPU revision" 3
     done > root/proc/cpuinfo
-    PYTHONPATH=site qemu-aarch64 -cpu cortex-a72 -L root root/usr/bin/python3 "$here/probe.py" "$(log)"
+    for kernels in compiled cached; do
+        echo "The kernels are $kernels:"
+        PYTHONPATH=site qemu-aarch64 -cpu cortex-a72 -L root root/usr/bin/python3 "$here/probe.py" "$(log)"
+    done
     # Try both sources of Cyclone DDS on aarch64: Debian's package, and the wheel that the extra `dds` installs.
     arm=(env PYTHONPATH=site qemu-aarch64 -cpu cortex-a72 -L root root/usr/bin/python3 "$here/dds_probe.py")
     RTCONTROL_DDS_LIBRARY=libddsc.so.0debian isolated "${arm[@]}"

@@ -54,7 +54,8 @@ def convert_urdf(path: Path, folder: Path) -> Converted:
     moving = {child.get("link") for child in root.findall("joint[@type='revolute']/child")}
     without_inertial = [link.attrib["name"] for link in root.findall("link[@name]") if link.find("inertial") is None]
     if massless := [name for name in without_inertial if name in moving]:
-        notes.append(f"No mass is given for {', '.join(massless)}. Unless they only join two joints, add it.")
+        advice = "Add their masses, unless they are dummy links between two joints."
+        notes.append(f"No mass is given for {', '.join(massless)}. {advice}")
     try:
         limits = {joint.get("name", ""): limit for joint in root.findall("joint") for limit in joint.findall("limit")}
         stated_speeds = {name: float(limit.get("velocity") or 0) for name, limit in limits.items()}
