@@ -1,7 +1,8 @@
 """Twelve RobStride RS02 motors on one bus: twelve frames out, and twelve back.
 
-Both sides open python-can's SocketCAN backend, whose socket is one end of a Unix socket pair, with the same emulated
-motors at the other. The peer is in the style of Berkeley Humanoid Lite: `send` and `recv`, and packing in Python.
+Each side has one end of a Unix socket pair in place of a SocketCAN socket, with the same emulated motors at the other.
+The peer is a tuned script on the bare socket, with `struct` and constants that it works out once. The more common
+`python_can` is timed beside it, in the style of Berkeley Humanoid Lite: `send` and `recv`, and packing in Python.
 """
 
 import contextlib
@@ -67,7 +68,7 @@ def _quantize(value: float, low: float, high: float) -> int:
     return int((min(max(value, low), high) - low) * 0xFFFF / (high - low))
 
 
-def _peer(bus: can.BusABC, run_motors: Any) -> Side:
+def _python_can(bus: can.BusABC, run_motors: Any) -> Side:
     state = [[0.0] * len(IDS) for _ in range(3)]
     position, velocity, torque = state
 
@@ -96,8 +97,42 @@ def _peer(bus: can.BusABC, run_motors: Any) -> Side:
     return Side(send, run_motors, receive)
 
 
+def _tuned(port: socket.socket, run_motors: Any) -> Side:
+    state = [[0.0] * len(IDS) for _ in range(3)]
+    position, velocity, torque = state
+    write = port.send
+    read = port.recv
+    pack_command = struct.Struct(">8s4H").pack
+    unpack_reply = struct.Struct(">xB6x3H2x").unpack  # The motor's id is the second byte of the identifier.
+    no_torque = _quantize(0, -MAX_NM, MAX_NM)
+    heads = [struct.pack("<IB3x", socket.CAN_EFF_FLAG | 1 << 24 | no_torque << 8 | motor_id, 8) for motor_id in IDS]
+    no_speed = _quantize(0, -MAX_RAD_S, MAX_RAD_S)
+    kp = _quantize(KP, 0, 500)
+    kd = _quantize(KD, 0, 5)
+    rad, rad_s, nm = (2 * largest / 0xFFFF for largest in (MAX_RAD, MAX_RAD_S, MAX_NM))  # The size of one count.
+    gains = [sign / rad for sign in SIGNS]
+    offsets = [(zero + MAX_RAD) / rad for zero in ZEROS]
+
+    def send() -> None:
+        for head, target, gain, offset in zip(heads, TARGETS, gains, offsets, strict=False):
+            counts = int(target * gain + offset)
+            write(pack_command(head, 0 if counts < 0 else 0xFFFF if counts > 0xFFFF else counts, no_speed, kp, kd))
+
+    def receive() -> Any:
+        for _ in IDS:
+            motor_id, position_bits, velocity_bits, torque_bits = unpack_reply(read(16))
+            k = motor_id - 1
+            sign = SIGNS[k]
+            position[k] = (position_bits - offsets[k]) * rad * sign
+            velocity[k] = (velocity_bits * rad_s - MAX_RAD_S) * sign
+            torque[k] = (torque_bits * nm - MAX_NM) * sign
+        return state
+
+    return Side(send, run_motors, receive)
+
+
 def measure() -> Result:
-    """Check that both sides send the same commands and read the same states, and then time them."""
+    """Check that all sides send the same commands and read the same states, and then time them."""
     joints = Joints({"driver": "can", "channel": CHANNEL, "model": MODEL.name}, "pd", 100)
     truth = Signals(len(IDS))
     truth.reading["position"], truth.reading["velocity"], truth.reading["torque"] = TRUTH
@@ -125,11 +160,13 @@ def measure() -> Result:
         contextlib.closing(_ours(joints, lambda: answer(0))) as ours,
         can.Bus(CHANNEL, "socketcan", ignore_config=True) as bus,
     ):
-        peer = _peer(bus, lambda: answer(1))
+        python_can = _python_can(bus, lambda: answer(1))
+        peer = _tuned(opened.enter_context(create_socket()), lambda: answer(2))
         commands = []
-        for side in (ours, peer):
+        for side in (ours, peer, python_can):
             np.testing.assert_allclose([side.cycle() for _ in range(4)][-1], STATE, atol=1e-3)
             commands.append([motor.command for motor in motors.motors])
-        np.testing.assert_allclose(commands[0], commands[1], atol=1e-3)
+        np.testing.assert_allclose(commands[1:], [commands[0]] * 2, atol=1e-3)
         assert all(motor.enabled for motor in motors.motors)
-        return compare(*(float(np.median(times)) for times in cpu_us(ours, peer)))
+        ours_us, peer_us, python_can_us = (float(np.median(times)) for times in cpu_us(ours, peer, python_can))
+        return compare(ours_us, peer_us, python_can=python_can_us)

@@ -8,7 +8,6 @@ sensor delay, and no search for the reference gait's parameters.
 import functools
 import os
 import resource
-import statistics
 import time
 from typing import Any
 
@@ -153,22 +152,29 @@ def against_stock(name: str) -> harness.Result:
     settings = {"n_steps": ours.n_steps, "batch_size": recipe.ppo.batch, "n_epochs": recipe.ppo.epochs}
     layers = {"pi": recipe.networks.actor, "vf": recipe.networks.critic}
     settings["policy_kwargs"] = {"net_arch": layers, "activation_fn": ACTIVATIONS[recipe.networks.activation]}
+    # The peer gets the two settings that a user would tune: a fused Adam, and no checks in torch's distributions.
+    settings["policy_kwargs"]["optimizer_kwargs"] = {"eps": 1e-5, "fused": True}
+    torch.distributions.Distribution.set_default_validate_args(False)
     peer = PPO("MlpPolicy", VecNormalize(envs), recipe.ppo.learning_rate, seed=0, device="cpu", **settings)
 
-    def rate(side: PPO) -> float:
+    def rate(side: PPO) -> tuple[float, float]:
+        """Make one update, and return its steps for each second of real time and of CPU time."""
         side.set_logger(Logger(None, []))
         before = side.num_timesteps
         started_s = time.perf_counter()
+        started_cpu_s = time.process_time()
         side.learn(side.n_steps * side.n_envs, reset_num_timesteps=False)
-        return (side.num_timesteps - before) / (time.perf_counter() - started_s)
+        steps = side.num_timesteps - before
+        return steps / (time.perf_counter() - started_s), steps / (time.process_time() - started_cpu_s)
 
     if not harness.BRIEF:
         for side in (ours, peer):
             rate(side)  # The first update builds torch's optimiser, and starts every episode.
     rates = [(rate(ours), rate(peer)) for _ in harness.rounds(LONGEST_S)]
-    ours_hz, peer_hz = map(statistics.median, zip(*rates, strict=True))
+    (ours_hz, ours_cpu_hz), (peer_hz, peer_cpu_hz) = np.median(rates, axis=0)
     memory_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
-    return {"ours": ours_hz, "peer": peer_hz, "ratio": ours_hz / peer_hz, "cores": cores, "peak_mb": memory_mb}
+    more = {"cpu_ratio": ours_cpu_hz / peer_cpu_hz, "cores": cores, "peak_mb": memory_mb}
+    return {"ours": ours_hz, "peer": peer_hz, "ratio": ours_hz / peer_hz, **more}
 
 
 if __name__ == "__main__":
