@@ -150,8 +150,9 @@ def _find_meshes(root: ElementTree.Element, path: Path) -> list[str]:
                     link.remove(shape)
     if missing and root.find("link/collision") is None:
         raise InputError(
-            f"{path}: no mesh was found, so nothing could touch the floor. It needs {', '.join(sorted(missing))}. "
-            "Put them beside it, as STL or OBJ."
+            f"{path}: no mesh was found, so nothing could touch the floor. It needs {len(missing)}, such as "
+            f"{min(missing)}. Run `init` on the URDF inside its package, or put the meshes beside it. They must be "
+            "STL or OBJ files: a converted copy with the same name will do."
         )
     return [f"{name} was not found as STL or OBJ, so that part collides with nothing." for name in sorted(missing)]
 
