@@ -198,11 +198,11 @@ def _read_chunk(data: bytes, topics: dict[int, str], tick_bytes: int) -> Iterato
 
 def _consecutive_messages(data: bytes, start: int, size: int) -> Table:
     """Return, as rows of bytes, the message record at `start` and those after it of the same `size` and channel."""
-    count = (len(data) - start) // size
-    rows = np.frombuffer(data, np.uint8, count * size, start).reshape(count, size)
-    prefixes = rows[:, : RECORD_HEADER.size + CHANNEL_ID_BYTES]
-    differs = (prefixes != prefixes[0]).any(axis=1)
-    return rows[: differs.argmax()] if differs.any() else rows
+    prefix = data[start : start + RECORD_HEADER.size + CHANNEL_ID_BYTES]
+    end = start + size
+    while data.startswith(prefix, end) and end + size <= len(data):
+        end += size
+    return np.frombuffer(data, np.uint8, end - start, start).reshape(-1, size)
 
 
 def _decompress(chunk: bytes, complete: bool) -> bytes:

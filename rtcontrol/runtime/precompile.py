@@ -89,4 +89,6 @@ def _compile_loop(settings: Settings, with_drivers: bool) -> None:
         if unstamped:
             WriteStamps(signals, unstamped)
 
-    WarmUpLoop(Loop(build_pipeline(robot, choices, declare_what_devices_would), {}, clock))
+    pipeline = build_pipeline(robot, choices, declare_what_devices_would)
+    _ = pipeline.estimator.step  # This is the largest kernel. Begun early, it does not keep the other cores waiting.
+    WarmUpLoop(Loop(pipeline, {}, clock))
