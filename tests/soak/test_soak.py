@@ -4,9 +4,10 @@ import contextlib
 
 import pytest
 from drivers.bench import Bench
-from soak.judge import judge
+from soak.judge import breaches, judge
 from soak.robots import line_up
 from soak.run import SoakRun
+from soak.trace import Trace
 
 from rtcontrol.events import Code, Event, event, message
 from rtcontrol.log.writer import Recorder
@@ -169,13 +170,14 @@ def test_the_judge_finds_a_bug_just_beyond_each_allowance(robots, bug, monkeypat
 def pushed_while_rising(robot, log, speed_rad_s):
     """A run whose only mishap is one push on the knee, which shares two motors with the ankle."""
     run = SoakRun(0, log, **robot)
+    run.world.qpos[0, 0] = -0.9  # From far away the ramp is fast, so the knee lags and its spring is loaded.
     run.mishaps.strike = nothing
     run._end = lambda: run.requests.extend([Request.STOP, Request.QUIT])
 
     def push_in_mid_ramp():
         rising_s = [at_s for at_s, mode, _ in run.reported if mode == Mode.RISING]
         if rising_s and run.now_s > rising_s[0] + 1:
-            run.world.qvel[0, 0] -= speed_rad_s
+            run.world.qvel[0, 0] = -speed_rad_s
         else:
             run.at(run.now_s + 0.05, push_in_mid_ramp)
 
@@ -186,9 +188,9 @@ def pushed_while_rising(robot, log, speed_rad_s):
 @pytest.mark.parametrize(
     ("push_rad_s", "extra_drag_rad", "is_bug"),
     [
-        pytest.param(4.0, 0.0, False, id="a joint at its torque limit drags both motors' targets"),
-        pytest.param(4.0, 0.3, True, id="it drags them farther than its damping accounts for"),
-        pytest.param(2.0, 0.04, True, id="a joint within its torque limit drags them"),
+        pytest.param(4.5, 0.0, False, id="a joint at its torque limit drags both motors' targets"),
+        pytest.param(4.5, 0.3, True, id="it drags them farther than its damping accounts for"),
+        pytest.param(1.0, 0.04, True, id="a joint within its torque limit drags them"),
     ],
 )
 def test_shared_motors_may_be_dragged_only_by_a_joint_at_its_limit(
@@ -199,7 +201,7 @@ def test_shared_motors_may_be_dragged_only_by_a_joint_at_its_limit(
     def build(self, robot, signals, settings, follow, halt):
         def follow_and_drag():
             result = follow()
-            if signals.joint["velocity"][0, 0] < -1:
+            if signals.joint["velocity"][0, 0] < -0.5:
                 signals.joint_command["position"][0, 0] -= extra_drag_rad
             return result
 
@@ -209,3 +211,7 @@ def test_shared_motors_may_be_dragged_only_by_a_joint_at_its_limit(
     run = pushed_while_rising(robots["can-RS02-coupled"], tmp_path / "run.mcap", push_rad_s)
     found = judge(run)
     assert any("jumps on a ramp" in words for words in found) if is_bug else found == []
+    if not is_bug:  # The motors' own limits do not account for this run's drag.
+        trace = Trace(run)
+        trace.dragged_by_joints = 0.0
+        assert dict(breaches(trace))["jumps on a ramp"].any()
