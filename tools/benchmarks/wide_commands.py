@@ -110,7 +110,7 @@ class Commands:
     def first_run(self) -> harness.Result:
         """Time a run with an empty cache, against the same run with `numba.njit`. The floor is a cached run.
 
-        The times are by the clock, because our side compiles on all idle cores. `cpu_ratio` compares CPU times.
+        The times are by the clock, because our side also compiles on idle cores. `cpu_ratio` compares CPU times.
         """
         waits = []
         times = []
