@@ -11,16 +11,20 @@ import functools
 import os
 import pty
 import select
+import shutil
+import tempfile
 import termios
 import threading
 import time
 from collections.abc import Iterator
+from pathlib import Path
 
 import harness
 import numpy as np
 from websockets.sync.client import connect
 from websockets.typing import Origin
 
+from rtcontrol.robot.file import BUNDLED
 from rtcontrol.runtime.supervisor import Supervisor
 from rtcontrol.settings import Settings
 from rtcontrol.state import Mode
@@ -33,6 +37,16 @@ PATIENCE_S = 60  # How long a busy machine may take to start the robot, or to dr
 TURNS = ("none", "shown", "blocked", "page", "page_blocked")
 PAGE_FRAME_S = 1 / 30
 UNREAD_FRAMES = 600  # This many frames with full plots overfill the socket buffers, so the server's send blocks.
+
+
+@contextlib.contextmanager
+def patient_robot() -> Iterator[str]:
+    """Yield the path of a copy of mx64quad's robot file, with a timeout that outlasts a busy machine's stalls."""
+    with tempfile.TemporaryDirectory() as folder:
+        shutil.copy(BUNDLED / "mx64quad.xml", folder)
+        path = Path(folder, "mx64quad.toml")
+        path.write_text("timeout_s = 1.0\n" + (BUNDLED / path.name).read_text())
+        yield str(path)
 
 
 @contextlib.contextmanager
@@ -88,10 +102,10 @@ def open_page(address: str, blocked: bool) -> Iterator[None]:
 def measure() -> dict[str, list[float]]:
     """Return the median and the 99th percentile of the latency, in microseconds, for each view state in TURNS."""
     times_ns: dict[str, list[int]] = {turn: [] for turn in TURNS}
-    settings = Settings("mx64quad", log=os.devnull)
     os.environ["SSH_CONNECTION"] = ""  # No browser is opened in an SSH session.
     with (
-        Supervisor(settings) as supervisor,
+        patient_robot() as robot_file,
+        Supervisor(Settings(robot_file, log=os.devnull)) as supervisor,
         LiveRun().show(supervisor, lambda text: None) as address,
         errors_to_terminal() as reader_end,
         Screen() as screen,
