@@ -26,9 +26,9 @@ Backend = Literal["sim", "emulate", "hardware"]
 class Settings(msgspec.Struct, frozen=True):
     """The options of `rtcontrol run`."""
 
-    robot: str  # A bundled name, a robot file, or an MJCF file.
+    robot: str  # A bundled robot's name, a robot file, or an MJCF file.
     backend: Backend = "sim"
-    policy: str | None = None  # A shipped name, a file, or "none". By default, the robot file's policy.
+    policy: str | None = None  # A shipped policy's name, a file, or "none". By default, the robot file's policy.
     gait: str | None = None
     also: tuple[str, ...] = ()  # Further gaits or policies to load, for switching to.
     switches: tuple[tuple[float, str], ...] = ()  # Each is a time in s, and the gait or policy to switch to.

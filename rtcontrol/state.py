@@ -53,7 +53,7 @@ class Request(IntEnum):
     ACKNOWLEDGE = 7  # Clear the fault, if the robot is at rest and the cause is gone.
     START = 8  # Go from off straight to running. Only a simulated robot accepts this.
     SWITCH = 9  # Put in charge the controller whose index is in the tick's `chosen` field.
-    CONFIRM_SUPPORT = 10  # The robot is supported, so it may be lowered, and held servos may let go.
+    CONFIRM_SUPPORT = 10  # The robot is supported, so it may be lowered, and held servos may go limp.
     CONFIRM_POSE = 11  # The robot is in its power-up pose.
     PLAY = 12  # Start the clip that SWITCH has chosen.
     PREPARE = 13  # Set the devices up as for arming, but do not arm.

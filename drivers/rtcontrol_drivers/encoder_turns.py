@@ -115,7 +115,7 @@ def correct_position(turn: EncoderTurn, raw_rad: float, now_ns: int) -> float:
 
 
 @kernel
-def lacks_pose(turn: EncoderTurn) -> bool:
+def awaits_pose_confirmation(turn: EncoderTurn) -> bool:
     """Return whether the motor's readings cannot be trusted until the operator confirms the pose."""
     return bool(turn.needs_pose and not turn.pose_known)
 

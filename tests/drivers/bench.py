@@ -137,7 +137,7 @@ class Bench:
         self.run(seconds)
 
     def release(self):
-        """After a stop: wait until it has finished, and confirm that the robot is supported, so that servos let go."""
+        """After a stop: wait until it has finished, and confirm that the robot is supported, so servos go limp."""
         self.run(5, until=lambda: self.modes.phase in AT_REST)
         if self.modes.drive != Drive.OFF:
             self.ask(Request.CONFIRM_SUPPORT)

@@ -101,7 +101,7 @@ def test_a_stop_reaches_every_actuator_and_never_wakes_one(rig, bench):
     assert b.kick(b.run) == [stopped(rig)] * 3
 
 
-def test_an_actuator_that_fails_during_a_stop_keeps_it_from_no_other(rig, bench):
+def test_the_other_actuators_stop_when_one_fails_during_a_stop(rig, bench):
     b = bench(faults={"silent": ["hip"]}).strike()
     b.ask(Request.STOP, b.timeout_s + 4 * b.period_s)
     assert b.kick(b.run)[::2] == [stopped(rig)] * 2
@@ -122,7 +122,7 @@ def test_a_park_lowers_the_robot_and_leaves_it_limp(bench):
     assert b.kick(b.stall) == LIMP
 
 
-def test_a_fall_lets_servos_go_and_damps_the_rest(rig, bench):
+def test_a_fall_makes_servos_go_limp_and_damps_the_rest(rig, bench):
     b = bench().arm()
     b.world.after_read.append(lambda: b.world.signals.imu["gyro"].put(0, 5))
     b.run(0.3, until=lambda: b.modes.fault)

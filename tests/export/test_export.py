@@ -23,7 +23,7 @@ def write_onnx(desk, text, opset=13):
     onnx.save(model, desk.folder / "net.onnx")
 
 
-def test_external_weights_and_a_new_opset_become_one_old_file_without_torch(desk, observations):
+def test_external_weights_and_a_new_opset_become_one_file_with_an_older_opset_without_torch(desk, observations):
     weight = desk.linear("net.onnx")
     model = onnx.load(desk.folder / "net.onnx")
     model.ir_version = onnx.IR_VERSION

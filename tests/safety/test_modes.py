@@ -189,7 +189,7 @@ def test_faults_stop_the_robot_and_name_their_cause(plant, seconds, words):
     assert bench.modes.fault == first
 
 
-def test_one_failing_device_keeps_no_stop_from_the_others():
+def test_the_other_devices_stop_when_one_device_fails():
     bench = Bench().reach(Mode.RUNNING)
     broken = Bench()
     explode("send")(broken)
@@ -245,7 +245,7 @@ def test_a_stall_within_the_timeout_is_ridden_out():
     assert modes_of(bench.wait(1)) == [Mode.RUNNING]
 
 
-def test_a_fall_lets_the_servos_go_after_50_ms():
+def test_a_fall_makes_the_servos_go_limp_after_50_ms():
     bench = Bench(imu={"attitude": "device"})
     bench.imu["attitude"] = 1, 0, 0, 0
     bench.reach(Mode.RUNNING)
@@ -276,7 +276,7 @@ def test_heat_or_a_low_battery_parks_and_latches(plant, words):
     assert bench.drive == Drive.OFF and words in bench.modes.fault
 
 
-def test_a_held_servo_lets_go_when_it_gets_hot():
+def test_a_held_servo_goes_limp_when_it_gets_hot():
     bench = Bench().reach(Mode.RUNNING)
     assert (bench.wait(5, Request.STOP)["tick"]["drive"] == Drive.STOP).all()
     bench.reading["temperature_c"][SERVO] = 75

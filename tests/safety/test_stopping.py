@@ -43,7 +43,7 @@ def test_the_table_can_stop_every_driven_phase_and_bring_every_phase_to_rest():
 
 
 @pytest.mark.parametrize("stands", [None, False])
-def test_a_biped_that_is_not_known_to_stand_halts_under_its_policy_at_zero_command(echo, stands):
+def test_a_biped_that_may_fall_in_a_fixed_pose_halts_under_its_policy_at_zero_command(echo, stands):
     bench = Bench(echo, stands=stands, feet=["left", "right"]).reach(Mode.RUNNING, (0.3, 0, 0))
     bench.wait(2, Request.HOLD)
     bench.loop.steer((0.3, 0.3, 0.3))  # A halted robot ignores this.
@@ -223,7 +223,7 @@ def test_a_quadruped_whose_policy_stands_far_from_its_default_pose_goes_on_balan
 
 
 @pytest.mark.parametrize("halts_first", [False, True])
-def test_such_a_quadruped_is_eased_into_the_standing_pose_and_parks_with_no_support(halts_first):
+def test_a_quadruped_far_from_its_default_pose_is_eased_into_it_and_parks_with_no_support(halts_first):
     bench = Bench(echo_policy(action={"offset": 0.3}), feet=FOUR_FEET).reach(Mode.RUNNING)
     if halts_first:
         bench.wait(2, Request.HOLD)

@@ -30,7 +30,7 @@ from rtcontrol.loop.timer import next_deadline
 from rtcontrol.realtime import claim_realtime
 from rtcontrol.state import Floats, Ints
 
-SECONDS = harness.length(5, 1)
+SECONDS = harness.usual_or_brief(5, 1)
 # A program that keeps one core busy, and ends when its parent process does.
 HOG = "import os, sys\nwhile os.getppid() == int(sys.argv[1]): sum(range(10**6))"
 # The default timeouts of a robot file. Stalls at least this long are counted. The mock robot's timeout is longer,

@@ -23,7 +23,8 @@ from tick_rig import make_policy
 
 from rtcontrol.policy.contract import Contract, Group, Term
 
-SHORT_S = harness.length(2.0, 0.1)  # Memory is sampled after this much running, and again after ten times as much.
+# Memory is sampled after this much running, and again after ten times as much.
+SHORT_S = harness.usual_or_brief(2.0, 0.1)
 LIBRARIES = "llvmlite.binding, onnxruntime, mcap.writer"  # A run whose kernels are cached does not import numba.
 ENVIRONMENT = {**os.environ, "PYTHONDONTWRITEBYTECODE": ""}  # Cache bytecode, as pip does.
 JOINTS = [f"j{k}" for k in range(12)]
@@ -98,7 +99,7 @@ def started(folder: Path) -> Iterator[tuple[int, Callable[[str], None]]]:
             wait_for("Enter")
             yield parent.pid, enter
         finally:
-            # Space makes the safe stop. A robot that still stood would wait a minute for someone to support it.
+            # Press Space for the safe stop. Otherwise the standing robot would wait a minute to be supported.
             os.write(keyboard, b" ")
             parent.send_signal(signal.SIGTERM)
             parent.communicate()
@@ -124,7 +125,7 @@ def start() -> harness.Result:
     peer = []
     imports = []
     with robot_folder() as folder:
-        for _ in range(1 + harness.length(7, 1)):  # The first start fills the caches, and is not counted.
+        for _ in range(1 + harness.usual_or_brief(7, 1)):  # The first start fills the caches, and is not counted.
             before = time.monotonic()
             with started(folder):
                 ours.append(time.monotonic() - before)

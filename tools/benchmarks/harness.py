@@ -21,16 +21,16 @@ Number = TypeVar("Number", int, float)
 BRIEF = "--brief" in sys.argv
 
 
-def length(usual: Number, brief: Number) -> Number:
+def usual_or_brief(usual: Number, brief: Number) -> Number:
     """Return the duration of a measurement, or its number of repeats: `brief` with `--brief`, and otherwise `usual`."""
     return brief if BRIEF else usual
 
 
 def rounds(seconds: float, at_least: int = 1) -> Iterator[int]:
     """Count from 0 until `seconds` have passed and `at_least` rounds are done. A brief run has one round."""
-    end = time.monotonic() + length(seconds, 0)
+    end = time.monotonic() + usual_or_brief(seconds, 0)
     count = 0
-    while count < length(at_least, 1) or time.monotonic() < end:
+    while count < usual_or_brief(at_least, 1) or time.monotonic() < end:
         yield count
         count += 1
 

@@ -31,8 +31,8 @@ from rtcontrol.state import Mode
 from rtcontrol_tools.teleop.screen import FRAME_S, Screen
 from rtcontrol_tools.view.live import LiveRun
 
-ROUNDS = harness.length(5, 1)
-TURN_S = harness.length(1.0, 0.1)
+ROUNDS = harness.usual_or_brief(5, 1)
+TURN_S = harness.usual_or_brief(1.0, 0.1)
 PATIENCE_S = 60  # How long a busy machine may take to start the robot, or to draw a frame.
 TURNS = ("none", "shown", "blocked", "page", "page_blocked")
 PAGE_FRAME_S = 1 / 30

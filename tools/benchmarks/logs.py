@@ -35,7 +35,7 @@ from rtcontrol.runtime.rerun import Rerun
 from rtcontrol.settings import Settings
 from rtcontrol.state import Request
 
-LAP_S = harness.length(10, 1)
+LAP_S = harness.usual_or_brief(10, 1)
 HOUR_S = 3600
 POLICY_HZ = 100
 SPIKE_NS = 777_000  # One tick wakes this late, and the report's plots must show it.
@@ -55,7 +55,7 @@ class Logs:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self.seconds = harness.length(120, 2)
+        self.seconds = harness.usual_or_brief(120, 2)
 
     def lengthen(self) -> None:
         """Make the log an hour long, for `--full`."""

@@ -31,8 +31,8 @@ TERMS = [
     Term("joint_velocity"),
     Term("last_action"),
 ]
-BURSTS = harness.length(8, 1)  # The number of bursts of ticks that each side runs in a real-time case.
-BURST_TICKS = harness.length(20, 3)  # The number of ticks in one burst.
+BURSTS = harness.usual_or_brief(8, 1)  # The number of bursts of ticks that each side runs in a real-time case.
+BURST_TICKS = harness.usual_or_brief(20, 3)  # The number of ticks in one burst.
 
 
 def both_sides(hidden: tuple[int, ...]) -> tuple[Rig, TunedLoop]:

@@ -17,7 +17,7 @@ from rtcontrol.state import Floats32, Request
 
 JOINTS = 29
 RATE_HZ = 50
-FRAMES = harness.length(100_000, 1000)  # The clip outlasts the measurement.
+FRAMES = harness.usual_or_brief(100_000, 1000)  # The clip outlasts the measurement.
 WAIST = slice(12, 15)
 TERMS = [
     *(Term("clip_joint_position"), Term("clip_joint_velocity"), Term("clip_orientation_error")),

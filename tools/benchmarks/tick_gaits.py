@@ -21,7 +21,7 @@ from rtcontrol.robot.schema import Robot
 from rtcontrol.signals import Signals
 from rtcontrol.state import Floats
 
-CYCLES = harness.length(100, 1)
+CYCLES = harness.usual_or_brief(100, 1)
 
 
 class GaitLoop:

@@ -16,8 +16,8 @@ from rtcontrol.loop.timer import Timer, next_deadline
 from rtcontrol.realtime import claim_realtime
 
 PERIOD_NS = 1_000_000
-BURST = harness.length(1000, 100)  # How many ticks one loop runs before the next loop has its turn.
-BURSTS = harness.length(6, 1)
+BURST = harness.usual_or_brief(1000, 100)  # How many ticks one loop runs before the next loop has its turn.
+BURSTS = harness.usual_or_brief(6, 1)
 
 
 def burst(wait: Callable[[int], None], errors: list[int]) -> int:

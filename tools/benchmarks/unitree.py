@@ -37,8 +37,8 @@ from rtcontrol_tools.bringup.ready_robots import READY
 from rtcontrol_tools.export.graph import Graph
 from rtcontrol_tools.export.package import package
 
-ROUNDS = harness.length(2, 1)
-SLICES = harness.length(10, 1)  # Each figure is measured for this many slices of time in each round.
+ROUNDS = harness.usual_or_brief(2, 1)
+SLICES = harness.usual_or_brief(10, 1)  # Each figure is measured for this many slices of time in each round.
 SLICE_S = 0.2
 MIN_LATENCIES = 5 * SLICES  # Half of what a 50 Hz policy gives in that time.
 PATIENCE_S = 30  # On a busy machine, a measurement goes on for up to this long to get enough commands.

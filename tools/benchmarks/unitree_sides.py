@@ -20,7 +20,7 @@ from rtcontrol_drivers.namespace import has_only_loopback
 JOINTS = 29
 FRAMES = 5
 SOURCES: tuple[Any, ...] = ("gyro", "gravity", "command", "joint_position", "joint_velocity", "last_action")
-SETTLE_S = harness.length(0.4, 0.1)
+SETTLE_S = harness.usual_or_brief(0.4, 0.1)
 SDK_PERIOD_S = 0.002  # The bindings' own thread sends the latest command this often.
 POLICY_PERIOD_S = 0.020037  # Slightly over 20 ms, so that the policy runs at every phase of the sending thread.
 

@@ -39,7 +39,7 @@ class Commands:
 
     def __init__(self, folder: Path) -> None:
         self.folder = folder
-        self._repeat_within_s = harness.length(0.2, 0.0)
+        self._repeat_within_s = harness.usual_or_brief(0.2, 0.0)
         self._logs: dict[int, tuple[Path, float]] = {}
         self._environment = {**os.environ, "XDG_STATE_HOME": str(folder), "OPENBLAS_NUM_THREADS": "1"}
         self._environment |= {"OMP_NUM_THREADS": "1", "PYTHONDONTWRITEBYTECODE": ""}  # Cache bytecode, as pip does.

@@ -21,7 +21,7 @@ from rtcontrol_drivers.can.frames import CanFrame
 from rtcontrol_drivers.can.models import CUBEMARS, DAMIAO, ROBSTRIDE
 from rtcontrol_drivers.can.tables import ANY_IDENTIFIER, DISABLED, ENABLING, LIMP, RUNNING, BusState, MotorState
 from rtcontrol_drivers.counters import CORRUPT, LOST
-from rtcontrol_drivers.encoder_turns import correct_position, lacks_pose
+from rtcontrol_drivers.encoder_turns import awaits_pose_confirmation, correct_position
 from rtcontrol_drivers.latch import latch
 
 VERSION_REPLY = int.from_bytes(wire.RS_VERSION_REPLY, "little")  # How a RobStride's version reply begins.
@@ -253,7 +253,7 @@ def _read_reply(
             latch(reading, status.LATE, 0)
         if motor.stage == RUNNING and not motor.enabled:
             latch(reading, status.SWITCHED_OFF, 0)
-        if motor.stage != DISABLED and lacks_pose(motor.turn):
+        if motor.stage != DISABLED and awaits_pose_confirmation(motor.turn):
             latch(reading, status.POSE_LOST, 0)
     elif frame_type == wire.RS_FAULTS and data & 0xFFFFFFFF:
         latch(reading, status.ROBSTRIDE_REPORT, data & 0xFFFFFFFF)

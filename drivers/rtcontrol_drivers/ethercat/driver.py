@@ -175,7 +175,7 @@ class EthercatChain(Device):
         if not self._is_stopping():
             return
         last_answer_ns = self._now_ns()
-        for deadline_ns in self._cycles(int(self._axis_states["switch_ns"].max()) + self._timeout_ns):
+        for deadline_ns in self._cycles(int(self._axis_states["enable_timeout_ns"].max()) + self._timeout_ns):
             self._exchange(deadline_ns)
             self.send(Drive.OFF)
             if self._axis_states["answered"].any():

@@ -5,7 +5,7 @@ import math
 from rtcontrol.jit import kernel
 from rtcontrol.records import Records
 from rtcontrol.state import Drive, Floats, JointCommand, Reading
-from rtcontrol_drivers.encoder_turns import correct_position, lacks_pose
+from rtcontrol_drivers.encoder_turns import awaits_pose_confirmation, correct_position
 from rtcontrol_drivers.ethercat import status
 from rtcontrol_drivers.ethercat.image import Bytes
 from rtcontrol_drivers.ethercat.objects import POSITION_MODE
@@ -118,9 +118,9 @@ def decode(
             latch(reading, status.DRIVE_FAULT, _read_int(image, offsets.error_code, 2) & 0xFFFF)
         elif axis.stage == ON and axis.state != ENABLED:
             latch(reading, status.SWITCHED_OFF, axis.state)
-        elif (axis.stage == STARTING or axis.stage == ON) and lacks_pose(axis.turn):
+        elif (axis.stage == STARTING or axis.stage == ON) and awaits_pose_confirmation(axis.turn):
             latch(reading, status.POSE_LOST, 0)
-        elif axis.stage == STARTING and stamp_ns - axis.stage_since_ns > axis.switch_ns:
+        elif axis.stage == STARTING and stamp_ns - axis.stage_since_ns > axis.enable_timeout_ns:
             if _is_in_another_mode(axis) or (axis.state == ENABLED and axis.reported_mode != axis.mode):
                 latch(reading, status.WRONG_MODE, axis.mode)
             else:
@@ -151,7 +151,7 @@ def _step_towards_enabled(axis: AxisState, now_ns: int) -> int:
 
 @kernel
 def _next_controlword(axis: AxisState, drive_state: int, now_ns: int) -> int:
-    """Return the controlword that the loop's drive state calls for, and update the axis's stage."""
+    """Return the controlword for what the loop asks of all actuators (`drive_state`), and update the axis's stage."""
     stays_on = drive_state == Drive.STOP or (drive_state == Drive.DAMP and axis.mode != POSITION_MODE)
     if axis.stage == ON and (drive_state == Drive.ON or stays_on) and axis.state == ENABLED:
         return ENABLE_OPERATION
@@ -161,7 +161,7 @@ def _next_controlword(axis: AxisState, drive_state: int, now_ns: int) -> int:
         axis.stage = STOPPING
         axis.stage_since_ns = now_ns
     if axis.stage == STOPPING:
-        if axis.state == ENABLED and now_ns - axis.stage_since_ns < axis.switch_ns:
+        if axis.state == ENABLED and now_ns - axis.stage_since_ns < axis.enable_timeout_ns:
             return DISABLE_OPERATION
         axis.stage = OFF
     if axis.stage != ON and drive_state == Drive.ON and axis.mode:

@@ -28,7 +28,7 @@ ON = 2  # The drive has been enabled, and gets the loop's commands.
 STOPPING = 3  # The drive has been told to disable operation. It stays enabled until its brake, if any, has closed.
 
 # How long a drive may take to be enabled or disabled, not counting the time that its brake needs.
-SWITCH_NS = 500_000_000
+ENABLE_TIMEOUT_NS = 500_000_000
 
 MAX_TORQUE_COUNTS = 0x7FFF  # Torques are 16-bit numbers, in thousandths of the rated torque.
 
@@ -61,7 +61,7 @@ class AxisState(Record):
     torque_unit: float  # N m for each count.
     temperature_unit: float  # Degrees Celsius for each count.
     torque_limit: int  # In counts of `torque_unit`.
-    switch_ns: int  # How long the drive may take to be enabled or disabled, including the time that its brake needs.
+    enable_timeout_ns: int  # How long the drive may take to be enabled or disabled, including its brake's time.
     offsets: ImageOffsets
     turn: EncoderTurn
     answered: int  # 1 if the process image holds fresh inputs from this drive.
@@ -89,7 +89,7 @@ def axis_table(axes: list[Axis], image: Image, rated_torques_nm: list[float]) ->
         row["torque_unit"] = rated_nm / 1000
         row["temperature_unit"] = temperature.unit_c if temperature else 0
         row["torque_limit"] = torque_limit_counts(axis, rated_nm)
-        row["switch_ns"] = SWITCH_NS + round(axis.settings.brake_s * 1e9)
+        row["enable_timeout_ns"] = ENABLE_TIMEOUT_NS + round(axis.settings.brake_s * 1e9)
         inputs = INPUTS | ({"temperature": temperature.entry} if temperature else {})
         for entries, starts, objects in ((axis.outputs, image.outputs, OUTPUTS), (axis.inputs, image.inputs, inputs)):
             for name, entry in objects.items():

@@ -13,7 +13,7 @@ from rtcontrol_drivers.ros.health import battery_message, diagnostics_message
 from rtcontrol_drivers.ros.link import Status, Update
 from rtcontrol_drivers.ros.odometry import DeadReckoning
 from rtcontrol_drivers.ros.settings import BridgeSettings
-from rtcontrol_drivers.ros.topics import PUBLISHED, STORED, clock_offset_ns, publish
+from rtcontrol_drivers.ros.topics import LATCHED, RELIABLE, clock_offset_ns, publish
 
 HEALTH_PERIOD_NS = 1_000_000_000  # The battery and the diagnostics are published this often, and at each new mode.
 UNKNOWN_COVARIANCE = (0.0,) * 36
@@ -41,20 +41,20 @@ class Publications:
         self._mode: int | None = None
         self._token: str | None = None  # The one-time word that a ROS request to move the robot must include.
 
-        # Each topic's message type and QoS. PUBLISHED is reliable, and STORED is also transient-local (latched).
+        # Each topic's message type and QoS. LATCHED is reliable and transient-local.
         topics = {
-            "joint_states": ("sensor_msgs/JointState", PUBLISHED),
-            "imu": ("sensor_msgs/Imu", PUBLISHED),
-            "battery_state": ("sensor_msgs/BatteryState", PUBLISHED),
-            "diagnostics": ("diagnostic_msgs/DiagnosticArray", PUBLISHED),
-            "mode": ("std_msgs/String", STORED),
-            "mode_reply": ("std_msgs/String", PUBLISHED),
+            "joint_states": ("sensor_msgs/JointState", RELIABLE),
+            "imu": ("sensor_msgs/Imu", RELIABLE),
+            "battery_state": ("sensor_msgs/BatteryState", RELIABLE),
+            "diagnostics": ("diagnostic_msgs/DiagnosticArray", RELIABLE),
+            "mode": ("std_msgs/String", LATCHED),
+            "mode_reply": ("std_msgs/String", RELIABLE),
         }
         if odometry:
-            topics["odom"] = ("nav_msgs/Odometry", PUBLISHED)
-            topics["tf"] = ("tf2_msgs/TFMessage", PUBLISHED)
+            topics["odom"] = ("nav_msgs/Odometry", RELIABLE)
+            topics["tf"] = ("tf2_msgs/TFMessage", RELIABLE)
         if settings.may_control:
-            topics["mode_token"] = ("std_msgs/String", STORED)
+            topics["mode_token"] = ("std_msgs/String", LATCHED)
         self._write = {}
         for topic, (message_type, qos) in topics.items():
             name = topic if topic in ("tf", "diagnostics") else settings.in_namespace(topic)  # Those two are global.

@@ -5,10 +5,10 @@ from dataclasses import replace
 
 from rtcontrol_drivers.dds import Participant, Qos, Reader, Topic, Writer
 
-# A writer with PUBLISHED, and a reader with NEWEST_ONLY, match both reliable and best-effort peers.
-PUBLISHED = Qos(reliable=True, depth=10)
+# A writer with RELIABLE, and a reader with NEWEST_ONLY, match both reliable and best-effort peers.
+RELIABLE = Qos(reliable=True, depth=10)
 NEWEST_ONLY = Qos(reliable=False, depth=1)
-STORED = Qos(reliable=True, transient_local=True)  # A subscriber that joins later gets the last message.
+LATCHED = Qos(reliable=True, transient_local=True)  # A subscriber that joins later gets the last message.
 
 # ROS warns of an endpoint that does not announce the hash of its type's definition. These are of version RIHS01.
 TYPE_HASHES = {
@@ -25,7 +25,7 @@ TYPE_HASHES = {
 }
 
 
-def publish(participant: Participant, name: str, message_type: str, qos: Qos = PUBLISHED) -> Writer:
+def publish(participant: Participant, name: str, message_type: str, qos: Qos = RELIABLE) -> Writer:
     """Announce the ROS topic `/name`, of a type such as "std_msgs/String"."""
     return participant.writer(*_in_dds(name, message_type, qos))
 

@@ -245,7 +245,7 @@ def test_a_motor_that_turns_itself_off_or_never_on_is_named(bench):
     assert b.modes.fault.startswith("hip on bus: it answers, but did not switch on")
 
 
-def test_a_low_battery_is_heard_of(bench):
+def test_a_low_battery_is_detected(bench):
     b = bench("RS02", min_battery_v=40).arm()
     assert b.signals.battery_v[0] == 48
     b.motors["knee"].registers[frames.RS_VOLTAGE] = struct.pack("<f", 36)

@@ -91,7 +91,7 @@ def test_emulated_servos_give_the_manuals_answers():
     assert locked.feed(p.pack(2, 1, p.WRITE, h("09 00 00")), 0) == h("FF FF FD 00 01 04 00 55 07 B0 8C")
 
 
-def test_signs_beside_magnitudes():
+def test_sign_and_magnitude_encoding():
     older = chain("MX-64", id1=2048)
     feetech = chain("STS3215", id1=2048)
     older.servos[0].reading["velocity"] = -100 * PROTOCOL_1.rad_s_per_count
@@ -105,7 +105,7 @@ def test_signs_beside_magnitudes():
 
 @quick
 @given(st.sampled_from([1, 2]), st.lists(tricky, min_size=1, max_size=4), st.integers(1, 40))
-def test_any_bodies_come_through_however_the_stream_is_cut(version, bodies, step):
+def test_any_payload_is_decoded_however_the_stream_is_split(version, bodies, step):
     stream = b"".join(p.pack(version, 7, p.WRITE, body) for body in bodies)
     decoder = p.Decoder(version)
     found = [packet for at in range(0, len(stream), step) for packet in decoder.feed(stream[at : at + step])]

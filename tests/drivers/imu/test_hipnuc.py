@@ -71,7 +71,7 @@ def test_any_flipped_bit_costs_one_frame_however_the_stream_is_cut():
     ],
     ids=["clock stops", "values freeze", "zeros", "no quaternion", "past the range"],
 )
-def test_sound_frames_with_dead_content_go_stale(monkeypatch, change):
+def test_valid_frames_with_unusable_data_go_stale(monkeypatch, change):
     stand = Stand("hipnuc", baud=921600)
     rewriting(monkeypatch, change)
     stand.run(40)

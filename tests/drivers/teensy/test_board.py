@@ -75,7 +75,7 @@ def test_an_analog_pin_that_a_teensy_40_lacks_is_refused(usb):
     usb.open_teensy(battery={"pin": 23, "per_volt": 5.7})
 
 
-def test_kondos_that_may_hold_behind_a_restarted_board_are_not_dropped(usb):
+def test_kondos_that_may_still_hold_after_the_board_restarts_are_not_dropped(usb):
     board = khr3hv_board()
     usb.plug(firmware=Undelayed(board))
 

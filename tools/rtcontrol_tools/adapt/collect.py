@@ -51,7 +51,7 @@ def collect(robot: Robot, choice: Choice, layout: Layout, robots: int, seed: int
     fallen = np.ones(robots, bool)
     for _ in range(round(seconds_for(choice.contract, SECONDS) * rate_hz)):
         if fallen.any():
-            fleet.draw(fallen)
+            fleet.reset(fallen)
             _vary_actuators(fleet, shortfall, fallen)
             fleet.start(fallen)
             episodes = episodes + fallen

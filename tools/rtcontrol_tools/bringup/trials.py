@@ -33,13 +33,13 @@ LEAST_HEIGHT_SHARE = 0.6  # A robot that sags below this share of its height is 
 # As when the loop parks, the ramp to the rest pose is followed by damping, and then the motors are limp.
 DAMP_S = 1.0
 LIMP_S = 1.0
-MAX_DROP_M_S = 0.2  # The fastest that the trunk may come down once the motors have let go.
+MAX_DROP_M_S = 0.2  # The fastest that the trunk may come down once the motors are limp.
 
 
 class Landing(NamedTuple):
     """The outcome of lowering one copy of the robot."""
 
-    drop_m_s: float  # The trunk's greatest downward speed after the motors let go.
+    drop_m_s: float  # The trunk's greatest downward speed after the motors go limp.
     tilt_rad: float  # The greatest tilt at any time.
     lowering_m_s: float  # The trunk's greatest downward speed while the motors lower it.
 
@@ -88,7 +88,7 @@ def stays_up(robot: Robot) -> bool:
 
 
 def landings(robot: Robot, rest_poses_rad: Floats, with_errors: bool) -> list[Landing]:
-    """Lower one copy of the robot from `stand_rad` to each of these poses, and let the motors go."""
+    """Lower one copy of the robot from `stand_rad` to each of these poses, and let the motors go limp."""
     trial = _Trial(robot, len(rest_poses_rad), with_errors)
     world = trial.world
     rest_rad = np.array([actuator_angles(robot, pose) for pose in rest_poses_rad])

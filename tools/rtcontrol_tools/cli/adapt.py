@@ -31,11 +31,12 @@ def adapt(
     Parameters
     ----------
     robot
-        A robot file, an MJCF file or a bundled name. Its actuators come from `rtcontrol identify`, or from --delay.
+        A robot file, an MJCF file or a bundled robot's name. Its actuators come from `rtcontrol identify`, or from
+        --delay.
     out
         The new policy file. It is written only if it beats the original. A page of the same name compares the two.
     policy
-        A shipped name or a policy file. By default, the robot's own.
+        A shipped policy's name or a policy file. By default, the robot's own.
     delay
         The robot's command delay in seconds, in place of the identified one.
     emulate

@@ -21,9 +21,9 @@ def compile(
     Parameters
     ----------
     robot
-        A bundled name, a robot file, or an MJCF file.
+        A bundled robot's name, a robot file, or an MJCF file.
     policy
-        A shipped name, a policy file, or `none`. By default, the policy that the robot file names.
+        A shipped policy's name, a policy file, or `none`. By default, the policy that the robot file names.
     gait
         One of the robot's gaits, to run without a policy.
     also

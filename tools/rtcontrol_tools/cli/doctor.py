@@ -26,11 +26,11 @@ def doctor(
     Parameters
     ----------
     robot
-        A bundled name or a robot file.
+        A bundled robot's name or a robot file.
     move
-        Also move each joint a little, and ask what moved. The robot must hang.
+        Also move each joint a little, and ask you which joint moved. The robot must hang in the air.
     policy
-        A shipped name, a policy file, or `none`. By default, the robot's own.
+        A shipped policy's name, a policy file, or `none`. By default, the robot's own.
     emulate
         Check emulated devices.
     hardware
@@ -70,8 +70,8 @@ def _lines(checkup: "Checkup") -> list[str]:
         lines.append(f"The IMU responds {_milliseconds(checkup.imu_delay_s)} after the joints.")
     if checkup.observations:
         lines.append(
-            f"For each observation term, the value that differs most from {checkup.compared_with}, as the network "
-            "gets it:"
+            f"For each observation term, the value that differs most from {checkup.compared_with} "
+            "(in the units of the network's input):"
         )
     for fit in checkup.observations:
         lines.append(

@@ -27,7 +27,7 @@ def exits(
     policy
         The policy file that follows a clip.
     robot
-        A bundled name, a robot file, or an MJCF file.
+        A bundled robot's name, a robot file, or an MJCF file.
     walker
         The walking policy file, shipped policy or gait that is to take over.
     output

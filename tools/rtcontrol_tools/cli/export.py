@@ -46,7 +46,7 @@ def export(
     tolerance
         The largest difference that --check allows.
     robot
-        A bundled name or a robot file that the policy must fit.
+        A bundled robot's name or a robot file that the policy must fit.
     trust
         Load TorchScript, which runs code from the file.
     force

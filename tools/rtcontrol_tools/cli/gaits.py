@@ -36,7 +36,7 @@ def record(
     Parameters
     ----------
     robot
-        A bundled name or a robot file.
+        A bundled robot's name or a robot file.
     gait
         One of the robot's gaits. By default, the one that the robot file names.
     out

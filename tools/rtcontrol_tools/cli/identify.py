@@ -27,7 +27,8 @@ def identify(
     Parameters
     ----------
     robot
-        A bundled name or a robot file. The robot must hang. With --from, this may also be a bare MJCF model.
+        A bundled robot's name or a robot file. The robot must hang in the air. With --from, this may also be a bare
+        MJCF model.
     sources
         Fit these recordings of a hanging robot, and move nothing: logs of `rtcontrol run`, or .npz files.
     test

@@ -32,9 +32,9 @@ def margins(
     Parameters
     ----------
     robot
-        A bundled name, a robot file, or an MJCF file.
+        A bundled robot's name, a robot file, or an MJCF file.
     policy
-        A shipped name or a policy file. By default, the robot's own.
+        A shipped policy's name or a policy file. By default, the robot's own.
     delay
         The robot's command delay in seconds, in place of the identified one.
     emulate

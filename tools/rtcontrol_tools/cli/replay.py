@@ -15,7 +15,7 @@ def replay(log: Path, /, *, policy: str | None = None, save: Path | None = None,
     log
         An MCAP file that `run` wrote.
     policy
-        Show what this policy would have commanded: a shipped name or a policy file.
+        Show what this policy would have commanded: a shipped policy's name or a policy file.
     save
         Write the replay as a new log, which `report` can compare with the original.
     json

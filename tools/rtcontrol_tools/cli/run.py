@@ -59,7 +59,7 @@ def run(
     Parameters
     ----------
     robot
-        A bundled name, a robot file, or an MJCF file (simulation only).
+        A bundled robot's name, a robot file, or an MJCF file (simulation only).
     sim
         Simulate the robot. This is the default.
     emulate
@@ -67,7 +67,7 @@ def run(
     hardware
         Run the real robot. It moves only when you arm it.
     policy
-        A shipped name, a policy file, or `none`. By default, the robot's own.
+        A shipped policy's name, a policy file, or `none`. By default, the robot's own.
     gait
         Run one of the robot's gaits, with no policy.
     also

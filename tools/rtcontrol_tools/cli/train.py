@@ -35,7 +35,8 @@ def train(
     Parameters
     ----------
     recipe
-        A bundled name, such as walk or khr3hv-paper, or a recipe file. Or an unfinished run's folder, to resume it.
+        A bundled recipe's name, such as walk or khr3hv-paper, or a recipe file. Or an unfinished run's folder, to
+        resume it.
     robot
         An MJCF model, a robot file or a bundled robot, to replace the recipe's robot. The recipe walk needs one.
     out

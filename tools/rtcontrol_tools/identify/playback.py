@@ -40,11 +40,11 @@ def joint_space_world(robot: Robot, actuators: Actuators | None, rate_hz: float,
     return world
 
 
-def send(world: World, commands: Table, host_runs_pd: list[int]) -> None:
-    """Give each joint its `JointCommand`. The joints with the indexes `host_runs_pd` are sent only a torque."""
+def send(world: World, commands: Table, torque_only: list[int]) -> None:
+    """Give each joint its `JointCommand`. The joints whose indexes are in `torque_only` are sent only a torque."""
     output = world.signals.output[0]
     output[:] = commands
-    for index in host_runs_pd:
+    for index in torque_only:
         command = output[index]
         reading = world.signals.reading[0, index]
         command["torque"] += command["kp"] * (command["position"] - reading["position"])
@@ -88,12 +88,12 @@ def play_back(robot: Robot, actuators: Actuators | None, track: Track) -> Floats
     sway_torques = np.zeros((ticks, model.nv))
     sway_torques[:-1, dofs] = -(track.sway_load[:, :-1] + track.sway_load[:, 1:]).T / 2
     applied = world.batch.bind("qfrc_applied")[0]
-    host_runs_pd = torque_only_joints(world)
+    torque_only = torque_only_joints(world)
     qpos = np.empty((ticks, model.nq))
     for tick in range(ticks):
         qpos[tick] = world.qpos[0]
         applied[:] = sway_torques[tick]
-        send(world, commands[tick], host_runs_pd)
+        send(world, commands[tick], torque_only)
         world.step()
     times_s = recording.time_s[0] + track.period_s * np.arange(ticks)
     return np.column_stack([np.interp(recording.time_s, times_s, qpos[:, index]) for index in qpos_indexes])

@@ -47,7 +47,7 @@ class Recording:
     # The position servos' P register during the recording. The kp in `command` refers to the robot file's P register.
     p_register: float | None = None
     simulated: bool = False  # Whether the robot was simulated or emulated.
-    lead_in_rows: int = 0  # In a test, this many rows at the start are simulated but not scored.
+    lead_in_rows: int = 0  # When a fit is scored on this recording, this many first rows are simulated but not scored.
 
     @property
     def seconds(self) -> float:
@@ -85,7 +85,7 @@ def from_records(name: str, records: Table, robot: Robot, simulated: bool) -> Re
     for key in ("kp", "kd"):
         gains = command[key]
         is_servo = np.array([joint.drive == "position" for joint in robot.joints.values()])
-        gains[:, is_servo] = own_gains(robot, key)[is_servo]  # A servo ignores the gains that it is sent.
+        gains[:, is_servo] = robot_file_gains(robot, key)[is_servo]  # A servo ignores the gains that it is sent.
     has_imu = bool(records["body"]["accelerometer"].any())
     return Recording(
         name,
@@ -101,7 +101,7 @@ def from_records(name: str, records: Table, robot: Robot, simulated: bool) -> Re
     )
 
 
-def own_gains(robot: Robot, key: str) -> Floats:
+def robot_file_gains(robot: Robot, key: str) -> Floats:
     """Return the robot file's "kp" or "kd" for each joint. A coupled joint's gain is summed over its servos."""
     gains = np.array([getattr(joint, key) for joint in robot.joints.values()], float)
     is_servo = [joint.drive == "position" for joint in robot.joints.values()]
@@ -148,8 +148,8 @@ def _read_log(path: Path, robot: Robot) -> Recording:
             p_then = stated_p_register(logged, name)
             p_now = stated_p_register(robot, name)
             factor = p_then / p_now if p_then and p_now else 1.0
-            recording.command["kp"][:, column] = factor * own_gains(robot, "kp")[indexes[column]]
-            recording.command["kd"][:, column] = own_gains(robot, "kd")[indexes[column]]
+            recording.command["kp"][:, column] = factor * robot_file_gains(robot, "kp")[indexes[column]]
+            recording.command["kd"][:, column] = robot_file_gains(robot, "kd")[indexes[column]]
     return recording
 
 
@@ -186,10 +186,10 @@ def _read_npz(path: Path, robot: Robot) -> Recording:
         if key in arrays:
             command[field] = table(key, may_be_constant=is_gain)
         elif is_gain:
-            command[field] = own_gains(robot, key)[columns]
+            command[field] = robot_file_gains(robot, key)[columns]
     if (command["kp"] < 0).any() or (command["kd"] < 0).any():
         raise InputError(f"{path}: `kp` or `kd` is negative. Expected the gains that the actuators were given.")
-    if "kp" not in arrays and not own_gains(robot, "kp")[columns].any():
+    if "kp" not in arrays and not robot_file_gains(robot, "kp")[columns].any():
         raise InputError(
             f"{path}: the array `kp` is missing, and {robot.source} has no gains either. Add `kp` and `kd` to the "
             'recording, or give each joint of the model an actuator such as <position kp="1" kv="0.05">.'

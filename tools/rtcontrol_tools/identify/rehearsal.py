@@ -16,7 +16,7 @@ from rtcontrol.sim.world import World
 from rtcontrol.state import Floats, JointCommand, Mask
 from rtcontrol_tools.identify.motion import Plan, Stage, first_plan
 from rtcontrol_tools.identify.playback import joint_space_world, send, torque_only_joints
-from rtcontrol_tools.identify.recording import own_gains
+from rtcontrol_tools.identify.recording import robot_file_gains
 from rtcontrol_tools.identify.watch import MAX_SWAY_RAD, beyond_recent_targets, sway_rad
 
 AMPLITUDE_RAD = 0.3
@@ -114,15 +114,15 @@ def _simulate(world: World, robot: Robot, targets: Floats) -> tuple[Floats, Floa
     commands = np.zeros(targets.shape, JointCommand.dtype)
     commands["position"] = targets
     for key in ("kp", "kd"):
-        commands[key] = own_gains(robot, key)[robot.indexes(list(world.robot.joints), robot.source)]
-    host_runs_pd = torque_only_joints(world)
+        commands[key] = robot_file_gains(robot, key)[robot.indexes(list(world.robot.joints), robot.source)]
+    torque_only = torque_only_joints(world)
     world.reset(np.ones(1, bool))
     world.qpos[0, world.places["qpos"]] = targets[0]
     world.lift()
     world.hold(True)
     world.read()
     for _ in range(round(SETTLE_S * world.robot.rate_hz)):
-        send(world, commands[0], host_runs_pd)
+        send(world, commands[0], torque_only)
         world.step()
     hang_from_rope(world)
     readings = np.zeros(targets.shape, world.signals.reading.dtype)
@@ -130,7 +130,7 @@ def _simulate(world: World, robot: Robot, targets: Floats) -> tuple[Floats, Floa
     for tick, command in enumerate(commands):
         readings[tick] = world.signals.reading[0]
         attitudes[tick] = world.base_attitude[0]
-        send(world, command, host_runs_pd)
+        send(world, command, torque_only)
         world.step()
     if world.diverged()[0]:
         raise RunError("the simulation diverged, so nothing was moved. Give the model's joints armature.")

@@ -77,7 +77,7 @@ class Fleet:
         # Pushes scale with this speed, so that they upset robots of all sizes alike.
         self.speed_scale_m_s = math.sqrt(GRAVITY_M_S2 * max(world.built.standing_height_m, 0.0))
 
-    def draw(self, which: Mask) -> None:
+    def reset(self, which: Mask) -> None:
         """Reset the chosen robots to standing, with new random errors and actuators. Call `start` next."""
         self.world.reset(which)
         self._randomizer.reset(which)
@@ -160,7 +160,7 @@ class Trial:
         """Run the trial. Each robot draws its actuators from the ranges of the robot's actuator file."""
         fleet = Fleet(robot, choice, self.runs, self.seed, self.conditions, threads=threads)
         everyone = np.ones(self.runs, bool)
-        fleet.draw(everyone)
+        fleet.reset(everyone)
         fleet.start(everyone)
         fleet.steer(np.resize(COMMANDS, (self.runs, 3)) * (robot.forward_m_s, robot.forward_m_s, TURN_RAD_S))
         push_m_s = GENTLE_PUSH * fleet.speed_scale_m_s if self.push_m_s is None else self.push_m_s
@@ -200,7 +200,7 @@ class Trial:
 
 
 def seconds_for(contract: Contract, least_s: float) -> float:
-    """Return how long a run must be to last `least_s`, and to play the whole of the contract's clip if it has one."""
+    """Return a run's duration: `least_s`, or longer if the contract has a clip that needs more time to play."""
     return max(least_s, contract.clip.frames / contract.rate_hz + SETTLING_S) if contract.clip else least_s
 
 

@@ -70,7 +70,7 @@ def report(
 
 
 def write_csv(log: Log, path: Path, progress: Progress = lambda fraction: None) -> None:
-    """Write a row for each tick and a column for each channel, with every digit. A value that is not finite is empty.
+    """Write a row for each tick and a column for each channel, at full precision. NaN and infinity become empty cells.
 
     If the writing fails or is interrupted, the file is removed, because it could be mistaken for the whole log.
     """

@@ -33,7 +33,7 @@ class BaseRecipe(Section, frozen=True, kw_only=True, omit_defaults=False):
     format: Literal[1] = 1
     name: str  # By default, the name of the recipe's file.
     algorithm: str = "ppo"
-    robot: str  # A bundled name, or a robot file or MJCF model relative to the recipe.
+    robot: str  # A bundled robot's name, or a robot file or MJCF model relative to the recipe.
     steps: Annotated[int, msgspec.Meta(ge=1, le=10**12)]  # Policy steps, summed over the robots.
     seed: Annotated[int, msgspec.Meta(ge=0, lt=1 << 32)] = 0
 
