@@ -26,7 +26,7 @@ from timer import PERIOD_NS, sleep_only
 from rtcontrol.api import Pilot, start
 from rtcontrol.errors import RunError
 from rtcontrol.log.reader import Log
-from rtcontrol.loop.timer import next_deadline
+from rtcontrol.loop.timer import Timer, first_deadline, next_deadline
 from rtcontrol.realtime import claim_realtime
 from rtcontrol.state import Floats, Ints
 
@@ -42,7 +42,7 @@ def bare_loop(start_ns: int, end_ns: int) -> Ints:
     """Run the peer's loop. Return a row for each stall: the last deadline before it, and its missed ticks."""
     gc.disable()
     claim_realtime()
-    deadline_ns = start_ns // PERIOD_NS * PERIOD_NS + PERIOD_NS // 2
+    deadline_ns = first_deadline(start_ns, PERIOD_NS, Timer(PERIOD_NS)) + PERIOD_NS // 2
     stalls = []
     while deadline_ns < end_ns:
         sleep_only(deadline_ns)
