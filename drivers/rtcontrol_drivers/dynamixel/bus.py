@@ -20,7 +20,9 @@ class Bus:
     The message of a RunError from this class starts with a verb. The caller puts the servo's name in front of it.
     """
 
-    def __init__(self, link: Link, line: Line, clock: Clock, family: Family) -> None:
+    def __init__(self, link: Link, line: Line, clock: Clock, family: Family, before_retry: bytes = b"") -> None:
+        """`before_retry` is a packet that gets no reply. It is sent ahead of each request that has to be repeated."""
+        self._before_retry = before_retry
         self.link = link
         self.line = line
         self.clock = clock
@@ -44,7 +46,7 @@ class Bus:
         """Return the model name of the servo with this id, or None. Every family is tried, this bus's own first."""
         for family in sorted(FAMILIES, key=lambda family: family is not self.family):
             register = family.registers["model"]
-            bus = self if family is self.family else Bus(self.link, self.line, self.clock, family)
+            bus = self if family is self.family else Bus(self.link, self.line, self.clock, family, self._before_retry)
             parameters = span(family.version, register.address, register.size)
             data = bus._ask(servo_id, protocol.READ, parameters, register.size, tries=2)
             for model in MODELS.values():
@@ -100,7 +102,7 @@ class Bus:
         self.heard_noise = False
         self._heard_request = False
         for attempt in range(tries):
-            data = self._ask_once(servo_id, request, size)
+            data = self._ask_once(servo_id, self._before_retry + request if attempt else request, size)
             if data is None:
                 continue
             # After a retry, more replies to this read may be on their way, and could be mistaken for the next read's.

@@ -115,7 +115,7 @@ class Servos(Device):
     def _set_up(self, may_let_go: bool) -> None:
         wiring = self._wiring
         codec = self._codec
-        bus = Bus(self.link, self._line, wiring.clock, codec.family)
+        bus = Bus(self.link, self._line, wiring.clock, codec.family, before_retry=self._release_packet())
         self.link.reset()
         configured = set_up(bus, self._members, wiring.robot.timeout_ns, wiring.where, may_let_go)
         for key in ("low", "high", "fatal_errors"):
@@ -139,6 +139,17 @@ class Servos(Device):
             fast_read &= member.model.has_fast_read(firmware)
         self._require_wire_time(fast_read)
         self._reader = GroupReader(codec, self.link, wiring.clock, firmwares, fast_read)
+
+    def _release_packet(self) -> bytes:
+        """Return the packet that makes limp every servo that this run has driven. It is empty if there is none.
+
+        A silent servo may have missed its release, and no tick repeats that while a set-up waits for the servo.
+        """
+        family = self._codec.family
+        servos = self._codec.servos
+        limp = dict.fromkeys(servos["id"][servos["driven_ns"] > 0].tolist(), bytes(1))
+        address = family.registers["torque_enable"].address
+        return protocol.pack_sync_write(family.version, address, limp) if limp else b""
 
     def _warn_once(self, text: str) -> None:
         if text not in self._warned:
