@@ -66,6 +66,7 @@ class Simulation:
             raise InputError(f"--push: the base of {robot.name} has no free joint, so it cannot be pushed.")
         self._pushes = sorted(settings.pushes)
         self._qpos = signals.add("true_qpos", self.world.model.nq)
+        self._scan: SimulatedScan | None = None
         self._timer = timer
         self._post = post
         self._time_ns = 0
@@ -81,7 +82,7 @@ class Simulation:
 
     def supply_scan(self, scan: Scan, rate_hz: float, signals: Signals, timeout_s: float) -> None:
         """Cast a height scan's rays at the terrain, and write the heights into the loop's `signals`."""
-        SimulatedScan(self.world, scan, rate_hz, signals, timeout_s)
+        self._scan = SimulatedScan(self.world, scan, rate_hz, signals, timeout_s)
 
     def now_ns(self) -> int:
         """Return the real time in a paced run, and the simulated time in a fast one."""
@@ -122,7 +123,14 @@ class Simulation:
             if phase in TIMED_PHASES and self._phase not in TIMED_PHASES:
                 self.measures.start()
             self._phase = phase
+        if self._scan is None:
+            self._advance(deadline_ns)
+            return
+        # Emulated devices move the world on within a tick too. A scan from then would be logged in place of the one
+        # that the controller saw. So scans arrive only between ticks, as they do on hardware.
+        self._scan.is_paused = False
         self._advance(deadline_ns)
+        self._scan.is_paused = True
 
     def push(self, x_m_s: float, y_m_s: float) -> None:
         """Add this velocity to the base, in the world's axes."""

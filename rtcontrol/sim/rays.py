@@ -78,10 +78,13 @@ class SimulatedScan:
         self._start_above_m = -scan.grid.reach_m[0]  # How far above the body each ray starts.
         self._period_ns = round(min(1 / rate_hz, timeout_s / 2) * 1e9)
         self._heights_m, self._stamps_ns = declare_scan(signals, scan, "the simulator", timeout_s)
+        self.is_paused = False  # While this is true, the world moves on and the last scan stays.
         world.after_read.append(self._measure_if_due)
         self._measure_if_due()
 
     def _measure_if_due(self) -> None:
+        if self.is_paused:
+            return
         world = self._world
         is_due = world.time_ns - self._stamps_ns >= self._period_ns
         for index in np.flatnonzero(is_due | world.just_reset).tolist():
