@@ -106,7 +106,7 @@ def test_a_drive_that_refuses_its_map_is_named_with_its_words(bench, factory):
     factory(fixed_pdos=True, pdos=[(0x1600, [0x60710010, 0x60400010]), (0x1A00, [0x60410010])])
     with pytest.raises(RunError, match=r"hip .* refuses 0x0 for 0x1600:0: .*read only"):
         bench()
-    with pytest.raises(RunError, match=r"hip .* say outputs = \[0x60710010, 0x60400010\]"):
+    with pytest.raises(RunError, match=r"hip .* set outputs = \[0x60710010, 0x60400010\]"):
         bench(device={"fixed_pdos": True})
 
 

@@ -2,6 +2,7 @@
 
 import json
 import math
+import tomllib
 
 import numpy as np
 import pytest
@@ -81,7 +82,7 @@ def test_a_turned_sensor_gives_the_true_tilt_and_turning_rate(device, tmp_path):
 def test_scan_and_doctor_know_it(device, tmp_path, cli):
     robot = quadruped(tmp_path, device)
     lines = cli("scan", "--emulate", robot, "--baud", 1000000).out
-    assert all(f"{key} = {json.dumps(value)}" in lines for key, value in device.items())
+    assert device.items() <= tomllib.loads(lines)["devices"]["imu"].items()
     assert 'In [imu]: device = "imu"' in lines
     result = cli("doctor", robot, "--emulate", "--move", "--json")
     assert result.status == 0, result.out

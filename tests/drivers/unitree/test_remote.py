@@ -58,7 +58,7 @@ def test_after_the_take_over_the_remote_arms_steers_switches_and_stops(tmp_path)
     for name in ("first", "second"):
         (tmp_path / f"{name}.onnx").write_bytes(linear_policy(contract, np.eye(3)).content)
     rig = next(rig for rig in every_rig() if rig.name == "unitree-g1")
-    path = robot_file(tmp_path, rig, device={"interface": "lo"}, rate_hz=50, timeout_s=1)
+    path = robot_file(tmp_path, rig, device={"interface": "lo"}, rate_hz=50, timeout_s=1, calibration="none")
     policies = {"policy": tmp_path / "first.onnx", "also": tmp_path / "second.onnx"}
 
     with emulated_on_loopback(path) as unitree, rtcontrol.start(path, backend="hardware", **policies) as robot:
