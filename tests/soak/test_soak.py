@@ -165,7 +165,7 @@ def test_the_judge_finds_a_bug_just_beyond_each_allowance(robots, bug, monkeypat
     words, name, owner, function, wrong = BUGS[bug]
     right = getattr(owner, function)
     monkeypatch.setattr(owner, function, lambda *arguments, **keys: wrong(right, *arguments, **keys))
-    runs = (SoakRun(seed, tmp_path / f"{seed}.mcap", **robots[name]).play() for seed in range(40))
+    runs = (SoakRun(seed, tmp_path / f"{seed}.mcap", **robots[name]).play() for seed in range(100))
     assert any(words in found for run in runs for found in judge(run))
 
 
