@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 
 SPIN_NS = 100_000  # A sleep may overrun by about this much, so the timer wakes this early.
+WARMING_MARGIN_NS = 400_000  # A long sleep now and then overruns by far more, and would leave no time for warming.
 IDLE_SHARE = 0.14  # Busy-waiting and warming the caches may together take this fraction of a period.
 # A warming pass is one run of the tick's code that only loads the processor's caches. A pass begins only if the time
 # left before the deadline exceeds SAFETY_FACTOR x its usual duration + MARGIN_NS.
@@ -38,7 +39,7 @@ class Timer:
         """Sleep until it is time to spin or, with `warming`, until it is time to warm the caches."""
         lead_ns: float = self._spin_ns
         if warming and self._pass_ns[0] < self._max_lead_ns:
-            lead_ns = min(lead_ns + 2 * sum(self._pass_ns), self._max_lead_ns)
+            lead_ns = min(lead_ns + WARMING_MARGIN_NS + 2 * sum(self._pass_ns), self._max_lead_ns)
         # Sleep a little even when late. A real-time process that never sleeps starves its core, and is killed for it.
         time.sleep(max(deadline_ns - lead_ns - self.now_ns(), 1000) / 1e9)
 
