@@ -64,6 +64,8 @@ class Supervisor:
         self._on_event = on_event
         self.cause: Event | None = None  # The cause of the fault, until the fault is cleared.
         self.awaits_take_over = False  # Whether arming was last refused because a built-in controller is running.
+        # Whether a balancing robot balances only because of its policy's stance, and so can park with no support.
+        self.balances_in_own_stance = False
         self._recorder: Recorder | None = None
         self._early_events: list[Event] = []  # Events that came before the log was opened.
         self._recent: deque[bytes] = deque(maxlen=1)
@@ -221,6 +223,8 @@ class Supervisor:
             self.cause = happened.cause
         if happened.code in (Code.NOT_ARMED, Code.TAKEN_OVER, Code.MODE):
             self.awaits_take_over = happened.cause is not None and happened.cause.code == Code.CONTROLLER_ACTIVE
+        if happened.code in (Code.BALANCING, Code.BALANCING_ON_SCAN, Code.BALANCING_IN_OWN_STANCE, Code.SWITCHED):
+            self.balances_in_own_stance = happened.code == Code.BALANCING_IN_OWN_STANCE
         self._on_event(happened)
         self._say(str(happened))
         if self._recorder:

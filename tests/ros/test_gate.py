@@ -4,8 +4,10 @@ import contextlib
 import time
 
 import pytest
+from bench import linear_policy
 from ros_rig import patient_robot, until
 
+from rtcontrol.robot.file import load_robot
 from rtcontrol.runtime.controls import Controls
 from rtcontrol.runtime.supervisor import Supervisor
 from rtcontrol.safety.phases import Phase
@@ -109,6 +111,20 @@ def test_ros_lowers_and_clears_a_robot_that_needs_no_support(tmp_path):
         ros.reach(Phase.HOLDING)
         assert ros.ask("lower") == "lower accepted."
         assert ros.supervisor.mode == Mode.LOWERING
+
+
+def test_ros_lowers_a_quadruped_that_balances_only_because_of_its_stance(tmp_path):
+    robot = patient_robot(tmp_path, "laikago")
+    knees = list(load_robot(robot).joints)[2::3]
+    contract = {"joints": knees, "observation": [{"terms": [{"source": "command"}]}], "action": {"offset": -0.25}}
+    (tmp_path / "crouch.onnx").write_bytes(linear_policy(contract, [[0, 0, 0]] * 4).content)
+    with client_of(robot, policy=str(tmp_path / "crouch.onnx")) as ros:
+        ros.supervisor.ask(Request.START, by_operator=False)
+        ros.reach(Phase.RUNNING)
+        assert ros.send("halt") == "halt accepted."
+        ros.reach(Phase.BALANCING)
+        assert ros.ask("lower") == "lower accepted."
+        ros.reach(Phase.PARK_EASING)
 
 
 def test_ros_does_not_start_a_park_that_would_wait_for_support(tmp_path):

@@ -195,9 +195,10 @@ class Gate:
         phase = self._supervisor.phase
         if header.hanging:
             return
-        if request == Request.PARK and (phase == Phase.BALANCING or not header.robot.has_rest_pose):
+        must_balance = phase == Phase.BALANCING and not self._supervisor.balances_in_own_stance
+        if request == Request.PARK and (must_balance or not header.robot.has_rest_pose):
             raise InputError("this robot must be supported to be lowered, so only the operator may lower it")
-        if request == Request.PARK and phase != Phase.HOLDING:
+        if request == Request.PARK and phase not in (Phase.HOLDING, Phase.BALANCING):
             raise InputError("halt the robot first, and wait until it stands still")
         if request == Request.ACKNOWLEDGE and phase != Phase.LIMP:
             raise InputError(
