@@ -68,6 +68,21 @@ def test_a_cached_kernel_raises_its_exception_and_can_be_called_by_a_new_one(tmp
         assert (result.stdout, result.stderr.splitlines()[-1]) == (printed, "ValueError: negative")
 
 
+@pytest.mark.parametrize("arguments", ["", "1.0, 2.0", "None"])
+def test_a_wrong_call_of_a_cached_kernel_raises_without_numba(tmp_path, arguments):
+    (tmp_path / "mine.py").write_text(f"{HEAD}@kernel\ndef twice(x): return 2 * x")
+    environment = {**os.environ, "XDG_CACHE_HOME": str(tmp_path / "cache")}
+    code = (
+        "import sys, mine; from rtcontrol.jit import bind; call = bind(mine.twice, then=(0.0,)); "
+        f"print('numba' in sys.modules); call({arguments})"
+    )
+    for imports_numba in (True, False):
+        program = [sys.executable, "-Bc", code]
+        result = subprocess.run(program, cwd=tmp_path, env=environment, capture_output=True, text=True)
+        assert (result.returncode, result.stdout.strip()) == (1, str(imports_numba))
+        assert result.stderr.splitlines()[-1].startswith("TypeError")
+
+
 def test_a_read_only_cache_is_read(answer, tmp_path):
     assert answer(4) == ["4", "0"]
     for path in (tmp_path / "cache").rglob("*"):

@@ -92,6 +92,8 @@ def _needs_numba(module: Any) -> bool:
     """Return whether an LLVM module uses anything that neither Python nor the C library provides."""
     process = ctypes.CDLL(None)
     used = [value.name for value in (*module.functions, *module.global_variables) if value.is_declaration]
+    if any(name.startswith("PyExc_") for name in used):  # Python has these too, but numba gives them another meaning.
+        return True
     return not all(name.startswith("llvm.") or hasattr(process, name) for name in used)
 
 

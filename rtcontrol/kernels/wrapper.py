@@ -79,7 +79,7 @@ class _Function:
     def arguments(self, kinds: Sequence[Any], name: str) -> list[Any]:
         """Check the number of arguments, and return them converted to the numba types `kinds`."""
         with cgutils.if_unlikely(self.builder, self.builder.icmp_signed("!=", self._count, WORD(len(kinds)))):
-            self.python.err_set_string("PyExc_TypeError", f"This call of {name} takes {len(kinds)} arguments.")
+            self._set_type_error(f"This call of {name} takes {len(kinds)} arguments.")
             self.builder.ret(POINTER(None))
         return [self._convert(kind, self.load(self._arguments, k * WORD_BYTES)) for k, kind in enumerate(kinds)]
 
@@ -98,6 +98,14 @@ class _Function:
             self.python.call_function_objargs(self.own_item(1), [pickled])
             self.python.decref(pickled)
         builder.ret(POINTER(None))
+
+    def _set_type_error(self, text: str) -> None:
+        """Raise a TypeError. Its class is looked up by name, because numba redefines the symbol `PyExc_TypeError`."""
+        builtins = self.python.import_module(self._context.insert_const_string(self.builder.module, "builtins"))
+        type_error = self.python.object_getattr_string(builtins, "TypeError")
+        self.python.err_set_string(type_error, text)
+        self.python.decref(type_error)
+        self.python.decref(builtins)
 
     def _convert(self, kind: Any, value: Any) -> Any:
         """Return the Python object `value` as the numba type `kind`."""
