@@ -53,6 +53,10 @@ class ArmingGate:
 
     def prepare(self) -> None:
         """Set every device up for arming. This may block, and it turns nothing on."""
+        if self._modes.phase == Phase.LIMP and any(device.needs_traffic for device in self._devices):
+            # Such a device may send a command only with its next request for readings. The command to go limp must not
+            # wait while the other devices are set up.
+            self._read_devices()
         for device in sorted(self._devices, key=lambda device: device.needs_traffic):
             device.prepare()
 
