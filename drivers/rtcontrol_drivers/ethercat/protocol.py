@@ -31,6 +31,10 @@ from rtcontrol_drivers.latch import latch
 MIN_FADE_IN_NS = 100_000_000
 ENDLESS_FADE_NS = 1 << 62  # A fade this long keeps the target at its starting value.
 
+# A frame brings back the state from before its own controlword. So in the second cycle of "enable operation", a drive
+# may be on without having said so. Its target is kept in that cycle, or the drive would chase a joint that is pushed.
+UNCONFIRMED_CYCLE = 2
+
 # The controlwords.
 DISABLE_VOLTAGE = 0x00
 SHUTDOWN = 0x06
@@ -140,7 +144,7 @@ def _step_towards_enabled(axis: AxisState, now_ns: int) -> int:
             axis.stage = ON
             axis.fade_in_ns = max(MIN_FADE_IN_NS, now_ns - axis.stage_since_ns)
             axis.stage_since_ns = now_ns
-            axis.start_counts = axis.position_counts
+            axis.start_counts = axis.target_counts
         return ENABLE_OPERATION
     if axis.state == SWITCHED_ON and not _is_in_another_mode(axis):
         return ENABLE_OPERATION
@@ -184,6 +188,7 @@ def encode(
         offsets = axis.offsets
         command = commands[axis.joint_index]
         axis.controlword = _next_controlword(axis, drive_state, now_ns)
+        axis.enabling_cycles = axis.enabling_cycles + 1 if axis.controlword == ENABLE_OPERATION else 0
         torque_counts = 0
         if axis.stage == ON:
             is_fading_in = now_ns - axis.stage_since_ns < axis.fade_in_ns
@@ -199,7 +204,8 @@ def encode(
             else:
                 torque_counts = _saturate(fade * command.torque / axis.torque_unit, MAX_TORQUE_COUNTS, 0)
                 axis.target_counts = axis.position_counts
-        elif axis.stage != STOPPING:  # A stopping drive keeps its last target, so that its joint does not sag.
+        elif axis.stage != STOPPING and axis.enabling_cycles != UNCONFIRMED_CYCLE:
+            # The target follows a limp joint. A stopping drive keeps its last target, so that its joint does not sag.
             axis.target_counts = axis.position_counts
         _write_int(image, offsets.controlword, 2, axis.controlword)
         _write_int(image, offsets.target_position, 4, axis.target_counts)

@@ -70,9 +70,10 @@ class AxisState(Record):
     position_counts: int
     stage: int  # OFF, STARTING, ON or STOPPING.
     stage_since_ns: int
-    start_counts: int  # The position at which the drive was enabled.
+    start_counts: int  # The target with which the drive was enabled.
     fade_in_ns: int  # The time after enabling over which the command fades in.
     controlword: int  # The last controlword that was sent.
+    enabling_cycles: int  # For how many cycles in a row the controlword has been "enable operation".
     target_counts: int  # The last target position that was sent.
 
 

@@ -90,6 +90,23 @@ def test_the_way_to_enabled_follows_the_statusword_and_holds_the_position(status
         assert (sent[0], sent[2:8]) == (controlword, HEARD[2:6] + b"\0\0")
 
 
+@pytest.mark.parametrize(
+    ("statuswords", "targets"),
+    [
+        pytest.param([0x21, 0x23, 0x23, 0x27], [0, 30, 30, 30], id="a drive that comes on at once"),
+        pytest.param([0x21, 0x23, 0x23, 0x23, 0x23, 0x27], [0, 30, 30, 90, 120, 120], id="a drive that takes its time"),
+    ],
+)
+def test_the_target_follows_a_moving_joint_only_while_the_drive_is_limp(statuswords, targets):
+    codec = Codec(8)
+    sent = []
+    for cycle, statusword in enumerate(statuswords):
+        heard = inputs(statusword)
+        outputs = codec.cycle(heard[:2] + (30 * cycle).to_bytes(4, "little") + heard[6:])
+        sent.append(int.from_bytes(outputs[2:6], "little"))
+    assert sent == targets
+
+
 def test_a_drive_in_another_mode_is_never_enabled():
     codec = Codec(10)
     assert {codec.cycle(inputs(0x23, mode=8))[0] for _ in range(12)} == {0x07}
