@@ -88,6 +88,7 @@ class Loop:
         self._bytes = signals.record()
         self.header = self._bytes[: TICK.itemsize].cast("q")  # The record's `tick` block, as a list of integers.
         self._collect_ns = round(robot.period_ns * COLLECT_SHARE)
+        self._period_ns = robot.period_ns
         self._timeout_ns = robot.timeout_ns
         self._request = NO_REQUEST  # The request that is currently written in the record.
         self._released_ns: int | None = None  # When actuators that had been on were told to go limp.
@@ -149,8 +150,9 @@ class Loop:
         devices = self.devices
         if modes.drive is not ON:
             self._halt()
-        elif read_clock() - now_ns > self._timeout_ns:
-            # The loop stalled within this tick. Send nothing: the next tick detects the stall and commands the stop.
+        elif read_clock() - now_ns > self._period_ns and self.monitor.has_expired(read_clock(), modes.controller_runs):
+            # The loop stalled within this tick, and its readings have gone stale. Send nothing, so that the actuators'
+            # watchdogs keep running. The next tick reads afresh, and decides whether to stop.
             self.withhold_command()
             devices = ()
 
@@ -191,7 +193,7 @@ class Loop:
         """Count ticks that were missed, and keep the controller's clock in step with real time."""
         self.header[MISSED] += ticks
         # After a longer stall the robot stops, so the controller has no need to catch up.
-        if self.modes.controller_runs and ticks * self.robot.period_ns <= self._timeout_ns:
+        if self.modes.controller_runs and ticks * self._period_ns <= self._timeout_ns:
             self.modes.controller.skip(ticks)
 
     def fail(self, error: Exception) -> None:

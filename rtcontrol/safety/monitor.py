@@ -119,6 +119,14 @@ class Monitor:
                 return self._explain_input(Alarm.FUTURE, index)
         return None
 
+    def has_expired(self, now_ns: int, controller_runs: bool) -> bool:
+        """Return whether this tick, or any measurement that it checked, is older than its timeout at `now_ns`."""
+        signals = self._signals
+        oldest_ns = min(signals.tick["now_ns"][0], signals.reading["stamp_ns"].min(), signals.imu["stamp_ns"][0])
+        inputs = self._watched if controller_runs else self._watched[self._watched["only_while_running"] == 0]
+        input_ages_ns = now_ns - self._stamps_ns[inputs["stamp_column"]]
+        return bool(now_ns - oldest_ns > self._robot.timeout_ns or (input_ages_ns > inputs["timeout_ns"]).any())
+
     def not_cleared_by_setup(self, alarms: int) -> int:
         """Return those of this tick's `alarms` that setting the devices up again cannot clear.
 

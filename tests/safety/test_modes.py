@@ -218,6 +218,23 @@ def test_a_command_that_took_longer_than_the_timeout_is_never_sent():
     assert "stalled for 160 ms" in bench.modes.fault
 
 
+@pytest.mark.parametrize(("silent_part", "drives"), [(None, [Drive.ON]), ("motor", []), ("imu", [])])
+def test_after_a_short_stall_a_command_is_sent_only_if_its_readings_are_still_fresh(silent_part, drives):
+    """A part has been silent for 60 ms, and the stall lasts 60 ms. Each is within the timeout, but their sum is not."""
+    bench = Bench().reach(Mode.RUNNING)
+    bench.answers[MOTOR] = silent_part != "motor"
+    bench.imu_answers = silent_part != "imu"
+    bench.wait(0.05)
+    sent = []
+    bench.send = sent.append
+    bench.loop.controller._stages += (lambda: setattr(bench, "time_ns", bench.time_ns + 60_000_000),)
+    bench.loop.controller.make_step_due()
+    bench.wait(0.01)
+    assert sent == drives
+    bench.wait(0.01)
+    assert sent[-1] == (Drive.STOP if silent_part else Drive.ON)
+
+
 def test_the_stop_after_a_stall_holds_a_servo_at_the_last_target_that_was_sent(echo):
     bench = Bench(echo).reach(Mode.RUNNING)
     bench.loop.steer([1, 1, 1])
