@@ -42,6 +42,7 @@ typedef struct {
     int32_t earlier_position; /* The position before the last one, or 0 if there is no recent one. */
     uint8_t last_temperature_c;
     bool powered;  /* True while the servo is sent goals. Only arming sets this. */
+    bool freed;    /* True once a Kondo has answered the goal that makes it limp, until it is armed. */
     bool alerted;  /* True if a Dynamixel's last reply had the Alert bit, which reports a hardware error. */
     bool voltage_warning; /* True if the only error behind that Alert bit is the input voltage. */
     uint8_t stage; /* The step of turning a Dynamixel's torque on that comes next: see enum Stage. */
@@ -91,6 +92,7 @@ typedef struct {
     uint32_t estop_opened_us; /* When the e-stop opened. */
     uint32_t estop_open_us;   /* When the e-stop was last seen open. */
     bool servos_starting;     /* True from when the e-stop opens until the servos have had time to power up again. */
+    uint32_t ics_answered_us; /* When any Kondo last reported its position. */
     bool ics_silent;          /* True while the ICS buses must send nothing. */
     uint32_t analog_us;       /* When an analog input was last sampled. */
     uint8_t next_analog;

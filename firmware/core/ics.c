@@ -94,6 +94,8 @@ static enum Verdict reply(Core *core, Bus *bus, size_t length)
     int32_t position = in[1] << 7 | in[2];
     if (position < LOW - OVERTRAVEL || position > HIGH + OVERTRAVEL)
         return REPLY_CORRUPT;
+    core->ics_answered_us = core->now_us;
+    servo->freed = !servo->powered && (bus->request[1] << 7 | bus->request[2]) == FREE;
     if (is_plausible(position, servo->last_position, core->now_us - servo->last_position_us) ||
         is_plausible(position, state->position, core->now_us - state->measured_us)) {
         /* A flipped low bit is plausible, and arming would start the goal there. So a limp servo reports the median

@@ -8,6 +8,7 @@ enum {
      * ICS buses stay silent until that long after the e-stop closes, with a margin for the supply to rise. */
     ICS_POWER_UP_US = 600000,
     FREEING_US = 100000, /* They first free their servos for this long, in case the power has stayed on. */
+    POWER_CUT_US = 50000, /* If no Kondo has answered for this long, their power counts as cut. */
     MILLION = 1000000,
 };
 
@@ -69,6 +70,7 @@ static void arm(Core *core)
         servo->goal = nearest;
         servo->goal_us = core->now_us;
         servo->powered = true;
+        servo->freed = false;
     }
     core->state.phase = PHASE_FOLLOWING;
 }
@@ -133,6 +135,17 @@ static void check_servos(Core *core)
     }
 }
 
+/* Return whether a Kondo may still hold: it has not confirmed that it is limp, and others show that the power is on. */
+static bool a_kondo_may_hold(const Core *core)
+{
+    if (core->now_us - core->ics_answered_us >= POWER_CUT_US)
+        return false;
+    for (unsigned k = 0; k < core->config.servo_count; k++)
+        if (family_of(core, k) == &ics_family && !core->servos[k].freed)
+            return true;
+    return false;
+}
+
 /* Track the time in which the servos are without power or powering up, and in which ICS buses must be silent. */
 static void track_power(Core *core, bool estop_open)
 {
@@ -144,8 +157,10 @@ static void track_power(Core *core, bool estop_open)
     } else if (core->now_us - core->estop_open_us >= ICS_POWER_UP_US) {
         core->servos_starting = false;
     }
-    bool has_freed = core->ics_silent || core->now_us - core->estop_opened_us >= FREEING_US;
-    core->ics_silent = core->servos_starting && has_freed;
+    if (!core->servos_starting)
+        core->ics_silent = false;
+    else if (!core->ics_silent && core->now_us - core->estop_opened_us >= FREEING_US)
+        core->ics_silent = !a_kondo_may_hold(core);
 }
 
 void safety_poll(Core *core)

@@ -216,6 +216,26 @@ def test_an_ics_line_stays_idle_while_its_servos_power_up_after_an_estop():
     assert desk.ready().follow([7600, 7400], 20).goals == [7600, 7400]
 
 
+@pytest.mark.parametrize("power_is_cut", [False, True])
+def test_after_an_estop_a_silent_kondo_is_told_to_go_limp_only_while_others_show_that_the_power_is_on(power_is_cut):
+    desk = Desk().ready().follow([7600, 7400], 20)
+    feed = desk.chain.feed
+    silent_ids = {1, 2} if power_is_cut else {2}
+    desk.chain.feed = lambda data, now_ns: b"" if data[0] & 0x1F in silent_ids else feed(data, now_ns)
+    desk.board.pins.estop_open = True
+    desk.wait(105)
+    desk.sent.clear()
+    desk.wait(300)
+    assert bool(desk.sent) != power_is_cut
+
+    silent_ids.clear()
+    desk.wait(20)
+    assert desk.goals == ([7600, 7400] if power_is_cut else [FREE, FREE])
+    desk.sent.clear()
+    desk.wait(50)
+    assert not desk.sent
+
+
 @pytest.mark.parametrize(
     ("error", "torque", "flags"),
     [(0x01, 1, 0), (0x01, 0, 0x01), (0x21, 1, 0x21)],

@@ -58,6 +58,7 @@ def test_a_stop_while_an_ethercat_drive_fades_in_freezes_its_target(robots):
         pytest.param("ethercat-position-tracking", 51540, id="a drive goes limp before other devices are set up"),
         pytest.param("ethercat-position", 51614, id="a drive that has just come on does not chase a pushed joint"),
         pytest.param("laikago", 53193, id="a command is not sent once a stall has made its readings stale"),
+        pytest.param("khr3hv", 54912, id="a Kondo that missed the e-stop is freed when it is back"),
         pytest.param("drafted-dog-scanning", 20983, id="a stall within a tick does not change the scan that is logged"),
     ],
 )
