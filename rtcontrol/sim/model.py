@@ -33,6 +33,7 @@ IMU_SENSORS = {
 # The parameters of a contact sensor that reports one net force: its data field, its reduction and its slot count.
 NET_FORCE = (1 << mujoco.mjtConDataField.mjCONDATA_FORCE.value, 3, 1)
 KEYFRAME_CLEARANCE_M = 0.05  # A keyframe's own height is kept if it puts the feet this close to the ground.
+DEFAULT_ARENA_BYTES = 13 << 20  # The working memory that MuJoCo gives a small model by default.
 
 
 @dataclass(frozen=True)
@@ -66,6 +67,9 @@ def build_model(
 
     substeps = math.ceil(1 / (robot.rate_hz * spec.option.timestep) - 1e-6)
     spec.option.timestep = 1 / (robot.rate_hz * substeps)
+    if original.narena < DEFAULT_ARENA_BYTES:  # The model's own limits leave no room for our sensors and terrain.
+        for limit in ("memory", "nconmax", "njmax", "nstack"):
+            setattr(spec, limit, -1)  # MuJoCo then chooses the size.
     _remove_actuators_and_keyframes(spec)
     _add_actuators(spec, original, robot, contract)
     _add_imu(spec, robot, base_body)

@@ -32,6 +32,11 @@ def test_sensors_on_the_models_own_actuators_do_no_harm(run):
     assert (result.status, result.json["ticks"]) == (0, 10)
 
 
+def test_a_models_own_small_memory_limit_changes_nothing(run):
+    usual, limited = (run("--push", 0, 0.5, 0, more=more) for more in ("", '<size memory="2K"/>'))
+    assert (limited.status, limited.json["forward_m"]) == (0, usual.json["forward_m"])
+
+
 def test_scenery_with_a_joint_is_not_taken_for_the_robot(run):
     door = '<body name="door" pos="2 0 1"><joint name="hinge"/><geom size="0.1"/></body>'
     alone, beside = (run("--push", 0, 0.5, 0, scenery=scenery).json for scenery in ("", door))
