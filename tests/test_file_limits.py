@@ -77,6 +77,8 @@ def test_a_trace_with_too_many_ticks(cli):
         ("<body><joint/></body>", 513, "joints, over rtcontrol's limit of 512"),
         ("<body/>", 2101, "bodies, over rtcontrol's limit of 2,100"),
         ('<replicate count="2"><body/></replicate>', 1051, "bodies, over rtcontrol's limit of 2,100"),
+        ('<replicate count="9000"><geom/></replicate>', 1000, "18,000 geoms, over rtcontrol's limit"),
+        ("<replicate count='9000'><replicate count='9000'><site/></replicate></replicate>", 1, "81,000,000 copies"),
         ("<geom/>", 10_001, "geoms, over rtcontrol's limit of 10,000"),
     ],
 )

@@ -20,6 +20,9 @@ MAX_SHAPES = 10_000  # A terrain of boxes can have thousands.
 SIMPLE_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
 # Matches a file whose first element, after any declaration and comments, is <robot>.
 URDF_OPENING = re.compile(rb"(?s)(?:[^<]++|<\?.*?\?>|<!--.*?-->)*+<robot\b")
+# Matches a comment, or a tag that `_require_few_tags` counts. Its groups are the tag's name and the rest of the tag.
+COUNTED_TAG = re.compile(rb"(?s)<!--.*?(?:-->|\Z)|<(body|geom|/?replicate)\b([^<>]*)")
+COPIES = re.compile(rb"""\bcount\s*=\s*["']\s*(\d{1,18})""")
 
 # MuJoCo would print its warnings and write them to a file. The simulator reads them from its batch instead.
 mujoco.set_mju_user_warning(lambda text: None)
@@ -42,7 +45,7 @@ def read_mjcf(path: Path) -> tuple[Any, Any]:
         raise InputError(f"{path}: expected MJCF, found URDF. Make a model from it with `rtcontrol init`.")
     try:
         # MuJoCo's time to list a spec's parts grows with the square of their number, so count the file's tags first.
-        _require_within_limits(0, content.count(b"<body"), content.count(b"<geom"))
+        _require_few_tags(content)
         if path.suffix == ".xml":
             spec = mujoco.MjSpec.from_file(str(path))
         else:  # MuJoCo chooses its parser by the file's suffix, and knows neither .mjcf nor .XML.
@@ -53,6 +56,25 @@ def read_mjcf(path: Path) -> tuple[Any, Any]:
         raise InputError(f"{path}: MuJoCo cannot load this model: {' '.join(str(error).split())}") from None
 
 
+def _require_few_tags(content: bytes) -> None:
+    """Raise ValueError if a file would have too many bodies or geoms, once each <replicate> is expanded."""
+    totals = {b"body": 0, b"geom": 0}
+    copies = [1]  # How many times the file's contents are repeated, and then those of each open <replicate>.
+    for match in COUNTED_TAG.finditer(content):
+        name, rest = match.groups()
+        if name in totals:
+            totals[name] += copies[-1]
+            _require_within_limits(0, totals[b"body"], totals[b"geom"])
+        elif name == b"/replicate" and len(copies) > 1:
+            copies.pop()
+        elif name == b"replicate" and (count := COPIES.search(rest)):
+            repeats = copies[-1] * int(count[1])
+            if repeats > MAX_SHAPES:
+                raise ValueError(f"<replicate> makes {repeats:,} copies, over rtcontrol's limit of {MAX_SHAPES:,}.")
+            if not rest.endswith(b"/"):
+                copies.append(repeats)
+
+
 def _require_within_limits(joints: int, bodies: int, geoms: int) -> None:
     """Raise ValueError if a model has too many of one of these parts."""
     for kind, count, limit in (
@@ -61,7 +83,7 @@ def _require_within_limits(joints: int, bodies: int, geoms: int) -> None:
         ("geoms", geoms, MAX_SHAPES),
     ):
         if count > limit:
-            raise ValueError(f"it has {count:,} {kind}, over rtcontrol's limit of {limit:,}.")
+            raise ValueError(f"it has at least {count:,} {kind}, over rtcontrol's limit of {limit:,}.")
 
 
 def simple_joints(model: Any) -> list[Any]:
