@@ -87,6 +87,23 @@ def test_a_model_with_too_many_parts(cli, part, count, said):
     assert said in run_with(cli, "big.xml", "init big.xml -o new.toml")
 
 
+@pytest.mark.parametrize("folder", [".", "parts"], ids=["beside the main file", "beside the including file"])
+def test_a_model_whose_included_file_has_too_many_parts(cli, folder):
+    Path("parts").mkdir()
+    Path("big.xml").write_text('<mujoco><include file="parts/scene.xml"/></mujoco>')
+    Path("parts/scene.xml").write_text("<mujoco><include file='rocks.xml'/></mujoco>")
+    Path(folder, "rocks.xml").write_text(f"<mujoco><worldbody>{'<geom/>' * 20_000}</worldbody></mujoco>")
+    # The count stops at the limit, which shows that MuJoCo was not left to read them all.
+    assert "at least 10,001 geoms" in run_with(cli, "big.xml", "init big.xml -o new.toml")
+
+
+@pytest.mark.parametrize(("last", "said"), [(3, "already included"), (257, "rtcontrol's limit of 256")])
+def test_a_model_with_a_ring_of_included_files(cli, last, said):
+    for number in range(last + 1):
+        Path(f"{number}.xml").write_text(f'<mujoco><include file="{(number + 1) % (last + 1)}.xml"/></mujoco>')
+    assert said in run_with(cli, "0.xml", "init 0.xml -o new.toml")
+
+
 @pytest.mark.parametrize(
     ("content", "said"),
     [

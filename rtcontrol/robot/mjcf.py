@@ -1,7 +1,9 @@
 """Reading an MJCF model, and looking up its joints, actuators, gains and home pose."""
 
 import codecs
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,12 +18,14 @@ from rtcontrol.state import Floats
 MAX_MODEL_BYTES = 64 << 20
 MAX_MODEL_JOINTS = 2 * MAX_JOINTS  # A model may have scenery and backlash joints besides those of the robot file.
 MAX_BODIES = 2100  # With a few hundred more, MuJoCo's search for collisions runs out of its default memory.
+MAX_INCLUDED_FILES = 256
 MAX_SHAPES = 10_000  # A terrain of boxes can have thousands.
 SIMPLE_JOINTS = (mujoco.mjtJoint.mjJNT_HINGE.value, mujoco.mjtJoint.mjJNT_SLIDE.value)
 # Matches a file whose first element, after any declaration and comments, is <robot>.
 URDF_OPENING = re.compile(rb"(?s)(?:[^<]++|<\?.*?\?>|<!--.*?-->)*+<robot\b")
-# Matches a comment, or a tag that `_require_few_tags` counts. Its groups are the tag's name and the rest of the tag.
-COUNTED_TAG = re.compile(rb"(?s)<!--.*?(?:-->|\Z)|<(body|geom|/?replicate)\b([^<>]*)")
+# Matches a comment, or a tag that adds to a model's size. Its groups are the tag's name and the rest of the tag.
+COUNTED_TAG = re.compile(rb"(?s)<!--.*?(?:-->|\Z)|<(body|geom|include|/?replicate)\b([^<>]*)")
+INCLUDED_FILE = re.compile(rb"""\bfile\s*=\s*(["'])([^"']*)\1""")
 COPIES = re.compile(rb"""\bcount\s*=\s*["']\s*(\d{1,18})""")
 
 # MuJoCo would print its warnings and write them to a file. The simulator reads them from its batch instead.
@@ -45,23 +49,45 @@ def read_mjcf(path: Path) -> tuple[Any, Any]:
         raise InputError(f"{path}: expected MJCF, found URDF. Make a model from it with `rtcontrol init`.")
     try:
         # MuJoCo's time to list a spec's parts grows with the square of their number, so count the file's tags first.
-        _require_few_tags(content)
+        _require_few_tags(_counted_tags(path, content, [path]))
         if path.suffix == ".xml":
             spec = mujoco.MjSpec.from_file(str(path))
         else:  # MuJoCo chooses its parser by the file's suffix, and knows neither .mjcf nor .XML.
             spec = mujoco.MjSpec.from_file(f"{path}.xml", include={f"{path}.xml": content})
-        _require_within_limits(len(spec.joints), len(spec.bodies), len(spec.geoms))  # These count included files too.
+        _require_within_limits(len(spec.joints), len(spec.bodies), len(spec.geoms))  # These count attached models too.
         return spec, spec.compile()
     except ValueError as error:
         raise InputError(f"{path}: MuJoCo cannot load this model: {' '.join(str(error).split())}") from None
 
 
-def _require_few_tags(content: bytes) -> None:
-    """Raise ValueError if a file would have too many bodies or geoms, once each <replicate> is expanded."""
-    totals = {b"body": 0, b"geom": 0}
-    copies = [1]  # How many times the file's contents are repeated, and then those of each open <replicate>.
+def _counted_tags(path: Path, content: bytes, files: list[Path]) -> Iterator[tuple[bytes, bytes]]:
+    """Yield the name and the rest of each tag that adds to a model's size, in a file and in those that it includes.
+
+    `files` lists the model's main file and then those included so far. It grows as more are found.
+    """
     for match in COUNTED_TAG.finditer(content):
         name, rest = match.groups()
+        if name != b"include":
+            yield name, rest
+        elif attribute := INCLUDED_FILE.search(rest):
+            # MuJoCo looks beside the main file first. It reports a file that is missing or is included twice.
+            relative = os.fsdecode(attribute[2]).replace("\\", "/")
+            included = files[0].parent / relative
+            if not os.path.exists(included):
+                included = path.parent / relative
+            if included in files or not os.path.exists(included):
+                continue
+            if len(files) > MAX_INCLUDED_FILES:
+                raise ValueError(f"it includes more files than rtcontrol's limit of {MAX_INCLUDED_FILES}.")
+            files.append(included)
+            yield from _counted_tags(included, read_bytes(included, MAX_MODEL_BYTES), files)
+
+
+def _require_few_tags(tags: Iterator[tuple[bytes, bytes]]) -> None:
+    """Raise ValueError if a model would have too many bodies or geoms, once each <replicate> is expanded."""
+    totals = {b"body": 0, b"geom": 0}
+    copies = [1]  # How many times the file's contents are repeated, and then those of each open <replicate>.
+    for name, rest in tags:
         if name in totals:
             totals[name] += copies[-1]
             _require_within_limits(0, totals[b"body"], totals[b"geom"])
