@@ -150,6 +150,14 @@ def test_a_silent_imu_is_named_within_the_timeout(rig, bench):
     assert b.kick(b.run) == [stopped(rig)] * 3
 
 
+def test_readings_that_waited_out_a_stall_do_not_hide_an_outage(rig, bench):
+    b = bench(faults={"drop_one_in": 1}).arm()
+    b.run(STRIKE_S - b.now_s - 3 * b.period_s)
+    b.stall(0.7 * b.timeout_s)
+    b.run(b.timeout_s, until=lambda: b.modes.fault)
+    assert b.modes.fault and b.now_s <= STRIKE_S + b.timeout_s + 3 * b.period_s
+
+
 def test_the_loop_dies_between_a_request_and_its_reply(rig, bench):
     b = bench().arm()
     b.run(0.5)

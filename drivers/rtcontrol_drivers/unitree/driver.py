@@ -12,7 +12,7 @@ from rtcontrol.errors import InputError, RunError
 from rtcontrol.loop.device import Device, Wiring
 from rtcontrol.loop.rescue import Rescue
 from rtcontrol.signals import Signals
-from rtcontrol.state import NEVER_NS, Drive
+from rtcontrol.state import Drive
 from rtcontrol_drivers.counters import CORRUPT, LOST, UNSENT, error_counters
 from rtcontrol_drivers.dds import Participant
 from rtcontrol_drivers.dds.library import load_library
@@ -36,6 +36,7 @@ SHIFT_GAIN = 0.25  # The share of a tick's timing error that is corrected at onc
 MAX_SHIFT_SHARE = 0.02
 MAX_SHIFT_SHARE_IN_STEP = 0.15
 JUST_READ_SHARE = 0.1  # Within this share of a period after a state, `collect` does not wait for the next one.
+LATE_PERIODS = 2  # A state gets the time at which it is read, unless it is older than this many periods by then.
 # During a safe stop, the driver resumes its damping commands once another controller has been silent for this long.
 RESUME_NS = 100_000_000
 CATCH_UP_STATES = 3  # How many states are read after a blocking step, to refresh the readings.
@@ -62,12 +63,13 @@ class UnitreeRobot(Device):
         self._period_ns = wiring.robot.period_ns
         self._period_ms = self._period_ns // MS_NS
         self._just_read_ns = round(self._period_ns * JUST_READ_SHARE)
+        self._late_ns = LATE_PERIODS * self._period_ns
         self._errors = error_counters(wiring)
         self._commanding_signal = wiring.signals.add(f"{wiring.name}_commanding", 1)[0]
         self._has_taken_over = False
         self._commanding = False
         self._interrupted = False  # Whether another controller has made us stop sending while the motors were on.
-        self._state_ns = NEVER_NS  # When the last new state was read.
+        self._state_ns = 0  # When the last new state was read.
         self._due_state_ns: int | None = None  # When this tick's state arrived, if it was waited for.
         self._state_was_waiting = False
         self._slept_until_state = False
@@ -227,6 +229,7 @@ class UnitreeRobot(Device):
 
     def _follow(self, found: Survey) -> None:
         self._exchange.follow(found.tick_ms, found.mode_machine)
+        self._state_ns = self._now_ns()
         self._reports_linkages = found.reports_linkages
         self._ticks_for_each_state = found.usual_interval_ms == self._period_ms
         share = MAX_SHIFT_SHARE_IN_STEP if self._ticks_for_each_state else MAX_SHIFT_SHARE
@@ -248,6 +251,10 @@ class UnitreeRobot(Device):
             self._errors[CORRUPT] += 1
             return 0
         if advance_ms:
+            # A state may have waited while the loop stalled. The robot's clock tells by when it was measured.
+            measured_ns = self._state_ns + advance_ms * MS_NS
+            if now_ns - measured_ns > self._late_ns:
+                self._exchange.backdate(now_ns, measured_ns)
             self._state_ns = now_ns
         return advance_ms
 

@@ -65,6 +65,15 @@ class Exchange:
         if self._family == "hg":
             self.command.struct["mode_machine"] = mode_machine
 
+    def backdate(self, read_ns: int, measured_ns: int) -> None:
+        """Give an earlier time stamp to the readings that `read_state(read_ns)` has just stored."""
+        signals = self._wiring.signals
+        for index in self._wiring.joints:
+            if signals.reading["stamp_ns"][0, index] == read_ns:
+                signals.reading["stamp_ns"][0, index] = measured_ns
+        if self.stream["has_imu"][0] and signals.imu["stamp_ns"][0] == read_ns:
+            signals.imu["stamp_ns"][0] = measured_ns
+
     def damping_command(self) -> bytes:
         """Return a serialized command that damps every joint as the safe stop does."""
         mode_machine = int(self.stream["mode_machine"][0])

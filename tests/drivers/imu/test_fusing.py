@@ -117,6 +117,14 @@ def test_a_lost_imu_stops_the_robot_until_it_is_armed_again(bench, fault):
     assert b.modes.fault is None
 
 
+def test_samples_that_waited_out_a_stall_do_not_hide_an_outage(bench):
+    silent_from_s = STRIKE_S + 0.015
+    b = bench({"silent": ["imu"], "from_s": silent_from_s})
+    b.stall(0.8 * b.timeout_s)
+    b.run(b.timeout_s, until=lambda: b.modes.fault)
+    assert "imu" in b.modes.fault and b.now_s <= silent_from_s + b.timeout_s + 3 * b.period_s
+
+
 def test_one_that_is_silent_from_the_start_is_named(device, tmp_path, cli):
     devices = {"bus": RIG.device, "imu": device | {"faults": {"silent": ["imu"]}}}
     result = cli("run", robot_file(tmp_path, RIG, devices=devices), "--emulate", "--fast")

@@ -24,6 +24,7 @@ LISTEN_NS = 250_000_000  # Long enough for two samples at the factory's rate of 
 START_TRIES = 4  # How often to listen for the first packets. A module that was just switched on needs a moment.
 CONFIGURE_TRIES = 3  # Commands get no reply, so they are sent again if the rate has not changed.
 MIN_RATE_SHARE = 0.7  # The module has accepted the new rate if at least this share of the expected samples arrives.
+SPARE_SAMPLES = 2  # This many samples may be lost or late before the others count as older than their read.
 # The sensor counts as frozen if its samples stay the same for this long. The time is long because, at rest, a real
 # module repeats some samples and zeroes its gyro.
 FROZEN_NS = 1_000_000_000
@@ -45,6 +46,8 @@ class Witmotion(StreamingImu):
     """A WitMotion module. Each tick gets the newest attitude, and the mean gyro and accelerometer for that tick.
 
     The stream has no usable time stamps, so a sample gets the time at which it is read, minus its time on the wire.
+    If too few samples have come since the last read, the stream may have stopped in between. They then get the time by
+    which that many would have arrived.
     """
 
     part = "a WitMotion module"
@@ -56,6 +59,7 @@ class Witmotion(StreamingImu):
         self._wire_ns = round(protocol.SAMPLE_BYTES * line.byte_ns)
         self._last: Sample | None = None
         self._changed_ns = 0  # When a sample last differed from the one before it.
+        self._read_ns = 0  # When samples were last read, or the port was emptied.
         super().__init__(wiring, line, settings.faults, EmulatedWitmotion)
 
     @classmethod
@@ -95,6 +99,7 @@ class Witmotion(StreamingImu):
         """Wait for a fresh sample. While other devices were set up, the port's buffer may have overflowed."""
         self.link.reset()
         self._decoder.restart()
+        self._read_ns = self._now_ns()
         end_ns = self._now_ns() + self._wiring.robot.timeout_ns // 2  # Longer than a sample's period.
         old_stamp_ns = int(self._stamp_ns[0])
         while self._stamp_ns[0] == old_stamp_ns and self._now_ns() < end_ns:
@@ -109,10 +114,13 @@ class Witmotion(StreamingImu):
             decoder.lost = 0
             decoder.corrupt = 0
         if samples:
-            self._store(samples[-self._window_samples :])
+            self._store(samples)
 
     def _store(self, samples: list[Sample]) -> None:
         now_ns = self._now_ns()
+        arrived_ns = min(now_ns, self._read_ns + (len(samples) + SPARE_SAMPLES) * self._sample_period_ns)
+        self._read_ns = now_ns
+        samples = samples[-self._window_samples :]
         if samples[-1] != self._last:
             self._last = samples[-1]
             self._changed_ns = now_ns
@@ -122,7 +130,7 @@ class Witmotion(StreamingImu):
         self._accelerometer[:] = [sum(axis) / len(samples) for axis in zip(*accelerometers, strict=True)]
         self._gyro[:] = [sum(axis) / len(samples) for axis in zip(*gyros, strict=True)]
         self._attitude[:] = attitudes[-1]
-        self._stamp_ns[0] = now_ns - self._wire_ns
+        self._stamp_ns[0] = arrived_ns - self._wire_ns
 
     def _start(self) -> None:
         """Configure the module, and measure its rate. Nothing is written until its packets have come from the port."""
@@ -155,6 +163,8 @@ class Witmotion(StreamingImu):
         self._window_samples = math.ceil(2 * rate_hz / wiring.robot.rate_hz)  # The most samples that one tick averages.
         self._decoder.lost = 0
         self._decoder.corrupt = 0
+        self._sample_period_ns = round(1e9 / rate_hz)
+        self._read_ns = self._now_ns()
         self._store(samples[-1:])
 
     def _configure(self, rate_hz: int) -> None:
