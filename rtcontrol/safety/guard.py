@@ -15,6 +15,7 @@ from rtcontrol.safety.limits import (
     FREEZE_WITHIN_RAD,
     GuardSettings,
     blend_share,
+    cancelled_spring,
     clamped_off_torque,
     limit_torque,
     limit_velocity_target,
@@ -53,8 +54,11 @@ def _write_output(spec: JointSpec, joint: JointState, command: JointCommand, fre
         out.kd = 0.0
         out.torque = torque * spec.inverse_ratio if fresh else 0.0
     else:
+        cancelled = cancelled_spring(spec, command.kp * (command.position - joint.position), command.torque)
+        if cancelled:
+            out.position -= cancelled / command.kp * spec.ratio
         out.velocity = command.velocity * spec.ratio
-        out.torque = command.torque * spec.inverse_ratio
+        out.torque = (command.torque + cancelled) * spec.inverse_ratio
         out.kp = command.kp * spec.inverse_ratio**2
         out.kd = command.kd * spec.inverse_ratio**2
 

@@ -80,3 +80,17 @@ def limit_torque(spec: JointSpec, joint: JointState, command: JointCommand) -> N
     spring_and_feed_forward = command.kp * (command.position - joint.position) + command.torque
     if not low <= spring_and_feed_forward <= high:
         command.position += (clip(spring_and_feed_forward, low, high) - spring_and_feed_forward) / command.kp
+
+
+@kernel
+def cancelled_spring(spec: JointSpec, spring: float, feed_forward: float) -> float:
+    """Return the part of a kp term, in N m, that lies beyond the torque limit and is cancelled by the feed-forward.
+
+    Moving it from the kp term to the feed-forward leaves their sum the same at every angle. It shrinks both, so an
+    actuator that saturates one of them is not left with too much of the other.
+    """
+    if spring > spec.max_torque and feed_forward < 0:
+        return min(spring - spec.max_torque, -feed_forward)
+    if spring < -spec.max_torque and feed_forward > 0:
+        return max(spring + spec.max_torque, -feed_forward)
+    return 0.0

@@ -8,7 +8,7 @@ from rtcontrol.maths.filters import clip, slew
 from rtcontrol.records import RecordGrid, Records
 from rtcontrol.robot import motors
 from rtcontrol.robot.joint_specs import PD, SERVO, TORQUE_ONLY, JointSpec
-from rtcontrol.safety.limits import FREEZE_WITHIN_RAD
+from rtcontrol.safety.limits import FREEZE_WITHIN_RAD, cancelled_spring
 from rtcontrol.safety.motor_limits import JOINTS, MOTORS, GroupWork, share_within
 from rtcontrol.state import Floats, JointCommand, Reading
 
@@ -83,6 +83,7 @@ def write_motor_commands(
             kd = 0.0
         elif actuator_type == PD:
             if kp > 0:
+                torques[k] += cancelled_spring(spec, active_torque - torques[k], torques[k])
                 # The torque that the other motors' errors call for is added by moving this motor's target. As
                 # feed-forward, that torque could exceed the range that the motor's protocol has for it.
                 moved_target = motor_value(group, k, work.position) + (active_torque - torques[k]) / kp

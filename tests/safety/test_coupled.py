@@ -119,6 +119,21 @@ def test_each_joint_gets_the_torque_of_its_own_gains(drive, mode):
     np.testing.assert_allclose(legs.motor_torques() @ legs.matrix, law, atol=1e-9)
 
 
+def test_an_opposing_feed_forward_does_not_hide_a_motors_kp_term_past_its_limit():
+    legs = Legs("pd", WRIST, 500, **OWN_LIMITS)
+    legs.goals["aims_past_limits"] = True
+    legs.guard.aim(legs.goals)
+    random = np.random.default_rng(3)
+    angles = random.uniform(-0.5, 0.5, (500, 3))
+    legs.put(angles)
+    legs.follow(random.normal(0, 1, (500, 3)))
+    command = legs.signals.joint_command[:, legs.order]
+    law = KP * (command["position"] - angles) + command["torque"]
+    np.testing.assert_allclose(legs.motor_torques() @ legs.matrix, law, atol=1e-9)
+    feed_forward = legs.signals.output["torque"][:, legs.order] * legs.ratio
+    assert abs(legs.motor_torques() - feed_forward).max() == pytest.approx(6)
+
+
 @pytest.mark.parametrize("drive", ["pd", "torque"])
 @pytest.mark.parametrize("mode", [POSITION, TORQUE])
 def test_torque_keeps_to_the_limits_of_joints_and_motors_alike(drive, mode):

@@ -29,6 +29,22 @@ def test_torque_stays_within_its_limit_and_never_adds_to_overspeed(velocity, tor
     assert bench.output[BARE]["torque"] == pytest.approx(torque)
 
 
+def test_an_opposing_feed_forward_does_not_hide_a_kp_term_past_the_torque_limit():
+    bench = Bench(echo_policy(kp=100), joint={"sign": -1, "gear": 2}).reach(Mode.RUNNING)
+    bench.obeys = False
+    bench.loop.steer([0, 1, 0])
+    bench.wait(0.02)
+    command = bench.signals.joint_command[0, MOTOR]
+    command["torque"] = -25
+    bench.loop.guard.aim(bench.loop.controllers[0].goals, blend_s=100)  # The blend keeps that feed-forward for now.
+    bench.reading[MOTOR]["position"] = -2 * 0.3
+    bench.wait()
+    assert (100 * (command["position"] - 0.3), command["torque"]) == pytest.approx((50, -25), rel=1e-3)
+    motor = bench.output[MOTOR]
+    spring = motor["kp"] * (motor["position"] + 2 * 0.3)
+    assert (-2 * spring, -2 * motor["torque"]) == pytest.approx((30, -5), rel=1e-3)
+
+
 def test_the_hosts_pd_runs_every_tick_and_needs_a_fresh_reading():
     bench = Bench(echo_policy(rate_hz=10)).reach(Mode.RUNNING)
     bench.obeys = False

@@ -59,6 +59,9 @@ def test_a_stop_while_an_ethercat_drive_fades_in_freezes_its_target(robots):
         pytest.param("ethercat-position", 51614, id="a drive that has just come on does not chase a pushed joint"),
         pytest.param("laikago", 53193, id="a command is not sent once a stall has made its readings stale"),
         pytest.param("khr3hv", 54912, id="a Kondo that missed the e-stop is freed when it is back"),
+        pytest.param("unitree-go2", 63959, id="a state that waited out a stall does not hide an outage"),
+        pytest.param("can-RS02-coupled-pushing", 63972, id="feed-forward does not hide a kp term past the limit"),
+        pytest.param("can-RS02-coupled-tracking", 66248, id="nor does it in a blend away from a clip"),
         pytest.param("drafted-dog-scanning", 20983, id="a stall within a tick does not change the scan that is logged"),
     ],
 )
