@@ -70,7 +70,7 @@ class Tick(Record):
     missed: int  # How many ticks have been skipped so far, because their deadline had passed.
     mode: int  # A `Mode`.
     drive: int  # A `Drive`.
-    troubles: int  # One bit for each active `rtcontrol.safety.alarms.Alarm`.
+    troubles: int  # One bit for each active `rtcontrol.safety.alarms.Alarm`, and that module's `FREEZE_POSTPONED`.
     request: int  # The `Request` that this tick handled.
     command_until_ns: int  # After this time, the operator's command counts as zero.
     deadline_ns: int  # When this tick was due.

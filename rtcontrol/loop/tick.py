@@ -14,7 +14,8 @@ from rtcontrol.loop.stamps import stamp_unstamped
 from rtcontrol.loop.tuner import Tuner
 from rtcontrol.pipeline import Pipeline
 from rtcontrol.policy.tuning import ASKED
-from rtcontrol.safety.alarms import Alarm
+from rtcontrol.safety.alarms import FREEZE_POSTPONED, Alarm
+from rtcontrol.safety.limits import FRESH_PERIODS
 from rtcontrol.safety.modes import Modes
 from rtcontrol.safety.monitor import Monitor
 from rtcontrol.safety.phases import Phase
@@ -221,9 +222,17 @@ class Loop:
             return []
         return list(compress(self.robot.joints, self.signals.reading["stamp_ns"][0] <= self._released_ns))
 
+    def has_stalled(self) -> bool:
+        """Return whether this tick has lasted so long that its readings no longer tell where the joints are."""
+        return self._now_ns() - int(self.signals.tick["now_ns"][0]) >= FRESH_PERIODS * self._period_ns
+
     def _halt(self) -> None:
         drive = self.modes.drive
-        self.guard.halt(drive)
+        # A servo that was frozen near a reading from before a stall would be sent back to where it was then.
+        postpone_freeze = self.guard.freeze_is_due and self.has_stalled()
+        if postpone_freeze:
+            self.signals.tick["troubles"] |= FREEZE_POSTPONED
+        self.guard.halt(drive, postpone_freeze)
         if self._manual:
             self._manual.queue.clear()  # Targets from before a stop must not act after the next arming.
         if self._holding and drive != Drive.STOP:

@@ -13,7 +13,7 @@ from rtcontrol.log.header import Header
 from rtcontrol.loop.tick import MISSED, Loop
 from rtcontrol.loop.timer import SteppedClock
 from rtcontrol.pipeline import Pipeline, build_pipeline
-from rtcontrol.safety.alarms import Alarm
+from rtcontrol.safety.alarms import FREEZE_POSTPONED, Alarm
 from rtcontrol.signals import COLUMN_BYTES, Logging, Role, Signals
 from rtcontrol.state import TICK, Drive, Mode, Request, Table
 
@@ -61,6 +61,8 @@ class Rerun:
         self._row = memoryview(b"")  # The record that is being replayed.
         self._read_failures_due = 0  # How many reads failed in the tick that is being replayed.
         self.loop.read_devices = self._fail_as_logged  # type: ignore[method-assign]
+        self._freeze_postponed = False  # Whether the tick that is being replayed stalled as a safe stop began.
+        self.loop.has_stalled = lambda: self._freeze_postponed  # type: ignore[method-assign]
         self._was_on = False  # Whether the last record's mode was any other than OFF.
         if self._estimates:
             self._overrule_estimator()
@@ -95,7 +97,7 @@ class Rerun:
         failures = (int(counts["read_failures"]), int(counts["send_failures"]))
         # Release 0.1.0 cleared faults and parked sooner. Forcing OFF where the log is off keeps the replay in step.
         forced_off = ((records["tick"]["mode"] == Mode.OFF) & (self._header.format == 1)).tolist()
-        stalled = (records["tick"]["troubles"] & Alarm.LATE.bit != 0).tolist()
+        troubles = records["tick"]["troubles"].tolist()
         for k, inputs in enumerate(records["tick"][TICK_INPUTS].tolist()):
             index, self._clock.time_ns, missed, request, chosen, until_ns, read_failures, send_failures = inputs
             if missed != tick[MISSED]:  # Apply the missed ticks first: they came before this record.
@@ -115,8 +117,9 @@ class Rerun:
             if request:
                 loop.ask(Request(request))
             self._read_failures_due = read_failures - failures[0]
+            self._freeze_postponed = bool(troubles[k] & FREEZE_POSTPONED)
             loop.tick()
-            if stalled[k] and loop.modes.drive == Drive.ON:
+            if troubles[k] & Alarm.LATE.bit and loop.modes.drive == Drive.ON:
                 loop.withhold_command()
             if forced_off[k] and loop.modes.mode != Mode.OFF and self._was_on:
                 loop.modes.force_off()

@@ -43,6 +43,8 @@ class Alarm(IntEnum):
 PARKING = Alarm.HOT.bit | Alarm.BATTERY.bit | Alarm.OVERRUN.bit  # These park the robot. All others stop it.
 RELEASING = Alarm.HOT.bit | Alarm.FALL.bit  # After a safe stop, these alarms make position servos go limp.
 BLINDING = Alarm.NOT_FINITE.bit | Alarm.STALE.bit | Alarm.FUTURE.bit  # These make the joint speeds unreliable.
+# This bit of `troubles` is no alarm. It marks a tick that stalled before a safe stop could use its readings.
+FREEZE_POSTPONED = 1 << 16
 
 
 class MonitorState(Record):

@@ -13,6 +13,7 @@ from rtcontrol.robot.schema import Robot
 from rtcontrol.safety.coupled import CoupledGuard
 from rtcontrol.safety.limits import (
     FREEZE_WITHIN_RAD,
+    FRESH_PERIODS,
     GuardSettings,
     blend_share,
     cancelled_spring,
@@ -202,12 +203,12 @@ class Guard:
     def __init__(self, robot: Robot, signals: Signals) -> None:
         self._signals = signals
         self._dt_s = 1 / robot.rate_hz
-        self._freeze = False
+        self.freeze_is_due = False  # Whether a safe stop has yet to choose the targets that position servos hold.
         specs = joint_specs(robot)
         self._plans = np.zeros(len(specs), JointPlan.dtype)
         self._settings = np.zeros(1, GuardSettings.dtype)
         self._settings["dt_s"] = self._dt_s
-        self._settings["fresh_ns"] = 2 * robot.period_ns
+        self._settings["fresh_ns"] = FRESH_PERIODS * robot.period_ns
         self._settings["low_pass"] = 1.0
         inputs = (signals.tick, signals.reading, signals.joint, specs)
         outputs = (signals.joint_command, signals.output)
@@ -219,14 +220,17 @@ class Guard:
             self.follow = self._coupled.follow
             self._halt = self._coupled.halt
 
-    def halt(self, drive: Drive) -> None:
-        """Command the safe stop, damping, or nothing at all, as the drive state says."""
-        self._halt(drive, self._freeze)
-        self._freeze = False
+    def halt(self, drive: Drive, postpone_freeze: bool = False) -> None:
+        """Command the safe stop, damping, or nothing at all, as the drive state says.
+
+        With `postpone_freeze`, position servos keep their last targets, and a later call chooses those to hold.
+        """
+        self._halt(drive, self.freeze_is_due and not postpone_freeze)
+        self.freeze_is_due &= postpone_freeze
 
     def freeze_servos(self) -> None:
         """Make the next `halt` choose the targets that position servos hold during a safe stop."""
-        self._freeze = True
+        self.freeze_is_due = True
 
     def restore_positions(self) -> None:
         """Put the position commands back to what they were before the last `follow()`."""

@@ -7,6 +7,7 @@ from rtcontrol.robot.joint_specs import JointSpec
 from rtcontrol.state import JointCommand, JointState
 
 FREEZE_WITHIN_RAD = 0.1  # In a safe stop, a position servo's frozen target lies at most this far from its reading.
+FRESH_PERIODS = 2  # A command may rest on a reading that is younger than this many periods.
 FADE_RAD = 0.15  # The torque from a target past a joint limit fades to zero over this distance before the limit.
 
 

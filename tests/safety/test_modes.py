@@ -1,5 +1,6 @@
 import itertools
 import math
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -246,6 +247,30 @@ def test_the_stop_after_a_stall_holds_a_servo_at_the_last_target_that_was_sent(e
     bench.obeys = False
     bench.wait(0.01)
     assert (bench.drive, bench.output[SERVO]["position"]) == (Drive.STOP, last_sent)
+
+
+@pytest.mark.parametrize("place", ["controller", "send"])
+def test_an_error_after_a_stall_does_not_send_a_servo_back_to_an_old_reading(place):
+    bench = Bench().reach(Mode.RUNNING)
+    bench.obeys = False
+    bench.reading["position"][SERVO] -= 0.3  # The servo lags behind its target.
+    bench.wait(0.01)
+    last_sent = bench.output[SERVO]["position"]
+
+    def time_out(*_):
+        bench.time_ns += 500_000_000
+        raise TimeoutError
+
+    owner, method = (bench, "send") if place == "send" else (bench.loop.controller, "tick")
+    with mock.patch.object(owner, method, time_out):
+        bench.wait(0.01)
+    assert bench.output[SERVO]["position"] == pytest.approx(last_sent)
+
+    # During the stall the servo went on, but something stopped it short of its target.
+    bench.reading["position"][SERVO] = last_sent - 0.15
+    bench.wait(0.01)
+    assert bench.drive == Drive.STOP
+    assert bench.output[SERVO]["position"] == pytest.approx(last_sent - 0.05)
 
 
 @pytest.mark.parametrize("gain", ["kp", "kd"])

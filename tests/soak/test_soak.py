@@ -62,6 +62,7 @@ def test_a_stop_while_an_ethercat_drive_fades_in_freezes_its_target(robots):
         pytest.param("unitree-go2", 63959, id="a state that waited out a stall does not hide an outage"),
         pytest.param("can-RS02-coupled-pushing", 63972, id="feed-forward does not hide a kp term past the limit"),
         pytest.param("can-RS02-coupled-tracking", 66248, id="nor does it in a blend away from a clip"),
+        pytest.param("feetech-tracking", 76821, id="a send that stalls and fails sends no servo back"),
         pytest.param("drafted-dog-scanning", 20983, id="a stall within a tick does not change the scan that is logged"),
     ],
 )
@@ -84,11 +85,11 @@ def start_beside_the_joint(right, self, goals):
     self._signals.joint_command["position"] += 0.03
 
 
-def halt_late(right, self, drive):
+def halt_late(right, self, drive, *more):
     """Keep the last command for the first ticks of a stop."""
     self.late_ticks = getattr(self, "late_ticks", 0) + (drive != Drive.OFF)
     if drive == Drive.OFF or self.late_ticks > LATE_TICKS:
-        right(self, drive)
+        right(self, drive, *more)
 
 
 def let_go_late(right, self, drive):
@@ -101,9 +102,9 @@ def shift_at_the_stop(right, self):
     self._signals.joint_command["position"] = self._signals.joint["position"] + 0.15
 
 
-def creep_after_the_stop(right, self, drive):
+def creep_after_the_stop(right, self, *more):
     self._signals.joint_command["position"] += 0.001
-    right(self, drive)
+    right(self, *more)
 
 
 def step_on_the_ramp(step_rad):
