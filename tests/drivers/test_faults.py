@@ -158,6 +158,15 @@ def test_readings_that_waited_out_a_stall_do_not_hide_an_outage(rig, bench):
     assert b.modes.fault and b.now_s <= STRIKE_S + b.timeout_s + 3 * b.period_s
 
 
+@pytest.mark.parametrize("rig", [rig for rig in RIGS if rig.imu], ids=lambda rig: rig.name)
+def test_an_imu_that_fails_during_a_stall_is_named_within_the_timeout(rig, bench):
+    b = bench(faults={"silent": ["imu"]}).arm()
+    b.run(STRIKE_S - b.now_s - 2 * b.period_s)
+    b.stall(0.7 * b.timeout_s)
+    b.run(b.timeout_s, until=lambda: b.modes.fault)
+    assert b.modes.fault.startswith("the IMU on") and b.now_s <= STRIKE_S + b.timeout_s + 3 * b.period_s
+
+
 def test_the_loop_dies_between_a_request_and_its_reply(rig, bench):
     b = bench().arm()
     b.run(0.5)

@@ -63,6 +63,7 @@ def test_a_stop_while_an_ethercat_drive_fades_in_freezes_its_target(robots):
         pytest.param("can-RS02-coupled-pushing", 63972, id="feed-forward does not hide a kp term past the limit"),
         pytest.param("can-RS02-coupled-tracking", 66248, id="nor does it in a blend away from a clip"),
         pytest.param("feetech-tracking", 76821, id="a send that stalls and fails sends no servo back"),
+        pytest.param("unitree-g1-manual", 83065, id="a stall does not hide that the IMU froze as it began"),
         pytest.param("drafted-dog-scanning", 20983, id="a stall within a tick does not change the scan that is logged"),
     ],
 )

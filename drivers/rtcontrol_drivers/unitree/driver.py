@@ -251,6 +251,10 @@ class UnitreeRobot(Device):
             self._errors[CORRUPT] += 1
             return 0
         if advance_ms:
+            # Only a change in its values shows that the IMU works, and that may have come at the very start of a gap.
+            # A gap past the timeout needs no such care, because it stops an armed robot anyway.
+            if self._late_ns < advance_ms * MS_NS and now_ns - self._state_ns < self._wiring.robot.timeout_ns:
+                self._exchange.backdate_imu(now_ns, min(self._state_ns + MS_NS, now_ns))
             # A state may have waited while the loop stalled. The robot's clock tells by when it was measured.
             measured_ns = self._state_ns + advance_ms * MS_NS
             if now_ns - measured_ns > self._late_ns:

@@ -71,8 +71,13 @@ class Exchange:
         for index in self._wiring.joints:
             if signals.reading["stamp_ns"][0, index] == read_ns:
                 signals.reading["stamp_ns"][0, index] = measured_ns
-        if self.stream["has_imu"][0] and signals.imu["stamp_ns"][0] == read_ns:
-            signals.imu["stamp_ns"][0] = measured_ns
+        self.backdate_imu(read_ns, measured_ns)
+
+    def backdate_imu(self, read_ns: int, measured_ns: int) -> None:
+        """As `backdate`, for the IMU alone."""
+        stamps_ns = self._wiring.signals.imu["stamp_ns"]
+        if self.stream["has_imu"][0] and stamps_ns[0] == read_ns:
+            stamps_ns[0] = measured_ns
 
     def damping_command(self) -> bytes:
         """Return a serialized command that damps every joint as the safe stop does."""
