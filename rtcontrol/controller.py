@@ -159,8 +159,13 @@ class Controller:
         self._ticks_until_step -= 1
 
     def skip(self, ticks: int) -> None:
-        """Count ticks that the loop has missed. For each whole step among them, advance the clock and the gait."""
+        """Count ticks that the loop has missed. For each whole step among them, advance the clock and the gait.
+
+        With a gait that `checks_tracking`, the lost time is not made up: the next step only becomes due.
+        """
         self._ticks_until_step -= ticks
+        if getattr(self.gait, "checks_tracking", False):
+            self._ticks_until_step = max(self._ticks_until_step, 0)
         while self._ticks_until_step <= -self.ticks_per_step:
             self._ticks_until_step += self.ticks_per_step
             for stage in self._clocked:

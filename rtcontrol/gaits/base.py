@@ -15,6 +15,10 @@ class Gait(Protocol):
     `signals.blocks["command"]`. It may add signals of its own with `signals.add`. Those signals are logged, and a
     policy can observe them (`source = "gait"`) or write them (`action.gait`). If it ignores some of the command's
     values, it may list their indexes in an attribute `ignored_values`. The live page then has no slider for them.
+
+    After missed ticks, a gait is stepped in quick succession until it has caught up with real time. A gait that
+    compares the joints' readings with its last step should set an attribute `checks_tracking` to True. It then always
+    has a whole step between two calls, and falls behind real time instead.
     """
 
     takes_command: bool  # Whether the operator's velocity changes what the gait does.

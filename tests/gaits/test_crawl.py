@@ -169,3 +169,21 @@ def test_late_readings_are_not_taken_for_an_obstacle(seed):
     late = Randomization(delay_s=0.01)  # These seeds draw delays near the top of that range.
     with Session(Settings("laikago", policy="none", fast=True, seconds=4, randomize=late, seed=seed)) as session:
         assert session.run().measures["forward_m"] > 0.9
+
+
+@pytest.mark.parametrize(("chance", "stall_ticks"), [(0.1, 1), (0.02, 2), (0.003, 8)])
+def test_missed_ticks_are_not_taken_for_a_landing_or_an_obstacle(chance, stall_ticks):
+    random = np.random.default_rng(0)
+    with Session(Settings("laikago", fast=True, seconds=12, slope_deg=11)) as session:
+        period_ns = session.robot.period_ns
+        tick = session.loop.tick
+
+        def tick_and_stall(deadline_ns):
+            tick(deadline_ns)
+            if random.random() < chance:
+                session.simulation.wait_until(deadline_ns + stall_ticks * period_ns + period_ns // 2)
+
+        session.loop.tick = tick_and_stall
+        outcome = session.run()
+    assert outcome.missed_ticks > 30 and outcome.fault is None and not outcome.measures["fell"]
+    assert outcome.measures["forward_m"] > 3.5  # The ramp ends at under 3 m.

@@ -178,6 +178,8 @@ class Crawl:
     """The gait `crawl`. It reads the signal `crawl_shape`, which a policy may write, and writes those in OUTPUTS."""
 
     takes_command = True
+    # A leg that has not had a whole step to follow its target would seem to have landed, or to have hit an obstacle.
+    checks_tracking = True
 
     def __init__(self, robot: Robot, parameters: Mapping[str, Any], dt_s: float, signals: Signals) -> None:
         where = "the gait crawl"
