@@ -158,18 +158,21 @@ class Controller:
                 stage()
         self._ticks_until_step -= 1
 
-    def skip(self, ticks: int) -> None:
+    def skip(self, ticks: int) -> int:
         """Count ticks that the loop has missed. For each whole step among them, advance the clock and the gait.
 
-        With a gait that `checks_tracking`, the lost time is not made up: the next step only becomes due.
+        With a gait that `checks_tracking`, the next step only becomes due. Returns how many ticks were not made up.
         """
         self._ticks_until_step -= ticks
-        if getattr(self.gait, "checks_tracking", False):
-            self._ticks_until_step = max(self._ticks_until_step, 0)
+        if self._ticks_until_step < 0 and getattr(self.gait, "checks_tracking", False):
+            lost_ticks = -self._ticks_until_step
+            self.make_step_due()
+            return lost_ticks
         while self._ticks_until_step <= -self.ticks_per_step:
             self._ticks_until_step += self.ticks_per_step
             for stage in self._clocked:
                 stage.step()
+        return 0
 
     def observe(self) -> None:
         """Run the stages before the network, which fill `observation`."""

@@ -195,7 +195,8 @@ class Loop:
         self.header[MISSED] += ticks
         # After a longer stall the robot stops, so the controller has no need to catch up.
         if self.modes.controller_runs and ticks * self._period_ns <= self._timeout_ns:
-            self.modes.controller.skip(ticks)
+            lost_ticks = self.modes.controller.skip(ticks)
+            self.modes.allow_for_lost_time(lost_ticks * self._period_ns)
 
     def fail(self, error: Exception) -> None:
         """Make the safe stop, for an exception that came before this tick's readings were in."""

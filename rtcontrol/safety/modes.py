@@ -134,6 +134,11 @@ class Modes(Situation):
         """Make the next tick call `update`, which must learn when the operator's new command expires."""
         self.due_ns = 0
 
+    def allow_for_lost_time(self, lost_ns: int) -> None:
+        """Give a slowing gait the time by which it has fallen behind, so that it still finishes its last stride."""
+        if self.phase in (Phase.SLOWING, Phase.PARK_SLOWING, Phase.CLIP_SLOWING):
+            self._phase_end_ns += lost_ns
+
     def stop(self, cause: Event) -> None:
         """Make the safe stop, and latch the fault."""
         self._latch(cause)

@@ -16,8 +16,10 @@ from rtcontrol.maths.rotations import from_rpy, rotate
 from rtcontrol.policy.goals import gait_contract
 from rtcontrol.robot.file import load_robot
 from rtcontrol.runtime.session import Session
+from rtcontrol.safety.phases import Phase
 from rtcontrol.settings import Settings
 from rtcontrol.signals import Signals
+from rtcontrol.state import Request
 
 
 class Planner:
@@ -171,19 +173,42 @@ def test_late_readings_are_not_taken_for_an_obstacle(seed):
         assert session.run().measures["forward_m"] > 0.9
 
 
+def stall_at_random(session, chance, stall_ticks):
+    """After each tick, with this chance, hold the loop up until it has missed `stall_ticks` ticks."""
+    random = np.random.default_rng(0)
+    period_ns = session.robot.period_ns
+    tick = session.loop.tick
+
+    def tick_and_stall(deadline_ns):
+        tick(deadline_ns)
+        if random.random() < chance:
+            session.simulation.wait_until(deadline_ns + stall_ticks * period_ns + period_ns // 2)
+
+    session.loop.tick = tick_and_stall
+
+
 @pytest.mark.parametrize(("chance", "stall_ticks"), [(0.1, 1), (0.02, 2), (0.003, 8)])
 def test_missed_ticks_are_not_taken_for_a_landing_or_an_obstacle(chance, stall_ticks):
-    random = np.random.default_rng(0)
     with Session(Settings("laikago", fast=True, seconds=12, slope_deg=11)) as session:
-        period_ns = session.robot.period_ns
-        tick = session.loop.tick
-
-        def tick_and_stall(deadline_ns):
-            tick(deadline_ns)
-            if random.random() < chance:
-                session.simulation.wait_until(deadline_ns + stall_ticks * period_ns + period_ns // 2)
-
-        session.loop.tick = tick_and_stall
+        stall_at_random(session, chance, stall_ticks)
         outcome = session.run()
     assert outcome.missed_ticks > 30 and outcome.fault is None and not outcome.measures["fell"]
     assert outcome.measures["forward_m"] > 3.5  # The ramp ends at under 3 m.
+
+
+@pytest.mark.parametrize("halt_tick", range(300, 500, 25))
+def test_a_halt_lets_the_last_stride_finish_although_ticks_are_missed(halt_tick):
+    with Session(Settings("laikago", policy="none", fast=True, seconds=60)) as session:
+        stall_at_random(session, 0.03, 8)
+        loop = session.loop
+        stepping = []
+
+        def halt_and_watch():
+            if session.outcome.ticks == halt_tick:
+                loop.ask(Request.HOLD)
+            if loop.modes.phase == Phase.STANDING:
+                stepping.append(loop.controller.gait.states["stepping"][0])
+                loop.ask(Request.STOP)
+
+        session.run(halt_and_watch)
+    assert stepping == [0]
