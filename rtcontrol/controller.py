@@ -161,10 +161,11 @@ class Controller:
     def skip(self, ticks: int) -> int:
         """Count ticks that the loop has missed. For each whole step among them, advance the clock and the gait.
 
-        With a gait that `checks_tracking`, the next step only becomes due. Returns how many ticks were not made up.
+        A gait that `needs_whole_steps` does not catch up, and just steps at the next tick. Returns how many ticks the
+        controller has thereby fallen behind real time.
         """
         self._ticks_until_step -= ticks
-        if self._ticks_until_step < 0 and getattr(self.gait, "checks_tracking", False):
+        if self._ticks_until_step < 0 and getattr(self.gait, "needs_whole_steps", False):
             lost_ticks = -self._ticks_until_step
             self.make_step_due()
             return lost_ticks

@@ -17,8 +17,8 @@ class Gait(Protocol):
     values, it may list their indexes in an attribute `ignored_values`. The live page then has no slider for them.
 
     After missed ticks, a gait is stepped in quick succession until it has caught up with real time. A gait that
-    compares the joints' readings with its last step should set an attribute `checks_tracking` to True. It then always
-    has a whole step between two calls, and falls behind real time instead.
+    compares the joints' readings with its last step should set an attribute `needs_whole_steps` to True. Its steps
+    are then never closer together than `dt_s`, and it falls behind real time instead.
     """
 
     takes_command: bool  # Whether the operator's velocity changes what the gait does.

@@ -191,7 +191,7 @@ class Loop:
             self._manual.queue.extend(rows)
 
     def skip(self, ticks: int) -> None:
-        """Count ticks that were missed, and keep the controller's clock in step with real time."""
+        """Count ticks that were missed, and let the controller catch up with real time if it can."""
         self.header[MISSED] += ticks
         # After a longer stall the robot stops, so the controller has no need to catch up.
         if self.modes.controller_runs and ticks * self._period_ns <= self._timeout_ns:

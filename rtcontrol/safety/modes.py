@@ -21,6 +21,7 @@ from rtcontrol.safety.phases import (
     CLIP_MOVES,
     CLIP_NEEDS_OPERATOR,
     DAMPED_UNTIL_STILL,
+    SLOWING_DOWN,
     Condition,
     Phase,
     Trigger,
@@ -135,8 +136,8 @@ class Modes(Situation):
         self.due_ns = 0
 
     def allow_for_lost_time(self, lost_ns: int) -> None:
-        """Give a slowing gait the time by which it has fallen behind, so that it still finishes its last stride."""
-        if self.phase in (Phase.SLOWING, Phase.PARK_SLOWING, Phase.CLIP_SLOWING):
+        """Extend a halt by the time that the gait lost to missed ticks, so that it can finish its last stride."""
+        if self.phase in SLOWING_DOWN:
             self._phase_end_ns += lost_ns
 
     def stop(self, cause: Event) -> None:

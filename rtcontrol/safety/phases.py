@@ -88,6 +88,7 @@ BEHAVIOURS = {
 
 DRIVEN = tuple(phase for phase, behaviour in BEHAVIOURS.items() if behaviour.drive == Drive.ON)
 DAMPED_UNTIL_STILL = (Phase.SETTLING, Phase.STOPPING, Phase.DAMPING)
+SLOWING_DOWN = (Phase.SLOWING, Phase.PARK_SLOWING, Phase.CLIP_SLOWING)  # The controller runs at zero command.
 AWAITING_SUPPORT = (Phase.PARK_HOLDING, Phase.PARK_BALANCING)
 AT_REST = (Phase.OFF, Phase.FROZEN, Phase.LIMP)  # Nothing changes by itself in these, so a run may end.
 # The phases that count as running time, for `--seconds` and for the measures of a simulated walk.

@@ -36,7 +36,7 @@ def test_an_opposing_feed_forward_does_not_hide_a_kp_term_past_the_torque_limit(
     bench.wait(0.02)
     command = bench.signals.joint_command[0, MOTOR]
     command["torque"] = -25
-    bench.loop.guard.aim(bench.loop.controllers[0].goals, blend_s=100)  # The blend keeps that feed-forward for now.
+    bench.loop.guard.aim(bench.loop.controllers[0].goals, blend_s=100)  # So slow a blend keeps that feed-forward.
     bench.reading[MOTOR]["position"] = -2 * 0.3
     bench.wait()
     assert (100 * (command["position"] - 0.3), command["torque"]) == pytest.approx((50, -25), rel=1e-3)

@@ -179,7 +179,7 @@ class Crawl:
 
     takes_command = True
     # A leg that has not had a whole step to follow its target would seem to have landed, or to have hit an obstacle.
-    checks_tracking = True
+    needs_whole_steps = True
 
     def __init__(self, robot: Robot, parameters: Mapping[str, Any], dt_s: float, signals: Signals) -> None:
         where = "the gait crawl"
