@@ -1,5 +1,7 @@
 """A loop on a stepped clock, with a device whose joints go wherever they are told and whose faults a test sets."""
 
+import itertools
+
 import numpy as np
 
 from rtcontrol.controller import Choice
@@ -106,3 +108,7 @@ class Bench(Device):
             if self.modes.mode == mode:
                 return self
         raise AssertionError(f"{self.modes.mode!r}: {self.notes}")
+
+
+def modes_of(records):
+    return [Mode(mode) for mode, _ in itertools.groupby(records["tick"]["mode"])]
